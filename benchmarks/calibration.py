@@ -10,16 +10,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from retroq.evaluation.certificate import certify
+from retroq.evaluation.off_policy import estimate_learned, estimate_policy
+from retroq.exact.empirical import empirical_plan
 from retroq.exact.evaluate import evaluate
 from retroq.exact.solve import solve, start_value
-from retroq.guarantees.certificate import certify
-from retroq.guarantees.empirical import cautious_plan, empirical_plan
-from retroq.guarantees.offline import estimate_learned, estimate_policy
-from retroq.guarantees.stopping import sample_until_certified
+from retroq.io.log import Log
+from retroq.learning.planners.allocation import sample_until_certified
+from retroq.learning.planners.pessimism import cautious_plan
 from retroq.problems.builtin import garnet, grid_world, riverswim
-from retroq.problems.log import Log
+from retroq.problems.counts import Counts
 from retroq.problems.mdp import MDP
-from retroq.problems.tally import Tally
 
 
 def record(mdp, behaviour, episodes, length, rng, noise=0.0):
@@ -60,7 +61,7 @@ def generative(mdp, rng):
         number, paid = counts[seen], mdp.rewards[seen]
         outcomes = np.searchsorted(seen, mdp.offsets), mdp.successors[seen], mdp.terminated[seen]
         sums = number, number * paid, number * paid**2
-        return Tally(*outcomes, *sums, mdp.available, mdp.start, np.zeros(mdp.n_states, np.int64))
+        return Counts(*outcomes, *sums, mdp.available, mdp.start, np.zeros(mdp.n_states, np.int64))
 
     return draw
 
@@ -158,14 +159,14 @@ def log_trial(family, rng, plan=cautious_plan):
     mdp = case.mdp
     behaviour = rng.dirichlet(np.full(mdp.n_actions, 3.0), mdp.n_states)
     log = record(mdp, behaviour, case.episodes, case.length, rng, case.noise)
-    tally = log.tally()
-    policy = plan(tally, mdp.gamma).policy
-    learned = estimate_learned(log, lambda rows: plan(log.tally(rows), mdp.gamma).policy, policy)
+    counts = log.counts()
+    policy = plan(counts, mdp.gamma).policy
+    learned = estimate_learned(log, lambda rows: plan(log.counts(rows), mdp.gamma).policy, policy)
     written = behaviour.argmax(axis=1)
     fixed = estimate_policy(log, written)
     rewards = np.add(mdp.reward_range, (-case.noise, case.noise))
     certificate = certify(
-        tally, policy, mdp.gamma, reward_range=rewards, return_range=case.return_range
+        counts, policy, mdp.gamma, reward_range=rewards, return_range=case.return_range
     )
 
     def covers(low, high, values):

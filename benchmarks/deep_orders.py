@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 import retroq as rq
-from retroq.guarantees.episodes import estimate_by_playing
+from retroq.evaluation.episodes import estimate_by_playing
 from retroq.problems.builtin import grid_world
 
 NETWORK, SEEDS, CHECKS, EPISODES = (64, 64), 10, 8, 10

@@ -47,13 +47,13 @@ def write(path: str, kind: str, rows: str) -> None:
 
 def retroq(path: str) -> dict[str, float]:
     start = time.perf_counter()
-    from retroq.problems.files.read import read
+    from retroq.io.read import read
 
     log = read(path, gamma=0.9)
     result = cost(start)
     for name, rows in (("first", None), ("later", log.action % 2 == 0)):
         start = time.perf_counter()
-        log.tally(rows)
+        log.counts(rows)
         result[name] = time.perf_counter() - start
     return result
 

@@ -11,7 +11,7 @@ import numpy as np
 import problems
 
 import retroq as rq
-from retroq.learning.training import Training, marks
+from retroq.learning.trainer import Trainer, marks
 
 BUDGET = 1_000_000
 STEP_SIZES = [0.1, 0.5, 1.0, "rescaled", "polynomial"]
@@ -31,10 +31,10 @@ class Judge:
 
     def steps(self, method, seed, settings, budget=BUDGET):
         """The first mark from which every later policy is good, or twice the budget."""
-        training, snapshots = Training(self.mdp, method, seed, settings), []
+        trainer, snapshots = Trainer(self.mdp, method, seed, settings), []
         for mark in [20, 32, 50, 64, 80, *marks(0, budget)]:
-            list(training.advance_to(mark))
-            snapshots.append((mark, training.learner.snapshot()))
+            list(trainer.advance_to(mark))
+            snapshots.append((mark, trainer.learner.snapshot()))
         first = 2 * budget
         for mark, learned in reversed(snapshots):
             if not self.is_good(learned().policy.astype(np.int64).tobytes()):

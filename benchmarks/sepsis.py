@@ -9,8 +9,9 @@ from importlib.metadata import distribution
 import numpy as np
 from calibration import record, true_values
 
-from retroq.guarantees.empirical import cautious_plan, empirical_plan
-from retroq.guarantees.offline import estimate_learned
+from retroq.evaluation.off_policy import estimate_learned
+from retroq.exact.empirical import empirical_plan
+from retroq.learning.planners.pessimism import cautious_plan
 from retroq.problems.mdp import MDP
 
 
@@ -26,8 +27,8 @@ def load():
 
 
 def trial(mdp, log, plan):
-    whole = plan(log.tally(), 1)
-    found = estimate_learned(log, lambda rows: plan(log.tally(rows), 1).policy, whole.policy)
+    whole = plan(log.counts(), 1)
+    found = estimate_learned(log, lambda rows: plan(log.counts(rows), 1).policy, whole.policy)
     return mdp.start @ true_values(mdp, whole.policy), found.value, found.low, found.high
 
 

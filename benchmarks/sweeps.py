@@ -68,10 +68,10 @@ def throughput(mdp):
 def bare(mdp, steps, jobs):
     """The seconds that each job spends in the compiled loop, with nothing else running."""
     from retroq.learning import loop
-    from retroq.learning.training import Training
+    from retroq.learning.trainer import Trainer
 
-    learners = [Training(mdp, "q", seed, {}).learner for seed in range(jobs)]
-    calls = [(learner.supply.stream, *learner.parts, steps) for learner in learners]
+    learners = [Trainer(mdp, "q", seed, {}).learner for seed in range(jobs)]
+    calls = [(learner.sampler.stream, *learner.parts, steps) for learner in learners]
     kernel = loop.run.specialised(*calls[0])
     began = time.thread_time()
     for arguments in calls:

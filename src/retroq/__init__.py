@@ -5,27 +5,27 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from retroq import bounds as bounds
+    from retroq.api.assess import assess as assess
+    from retroq.api.learn import Interrupted as Interrupted
+    from retroq.api.learn import learn as learn
+    from retroq.api.run import Run as Run
+    from retroq.api.run import load_run as load_run
     from retroq.exact.evaluate import evaluate as evaluate
     from retroq.exact.solve import Solution as Solution
     from retroq.exact.solve import solve as solve
     from retroq.experiments.compare import Comparison as Comparison
     from retroq.experiments.compare import compare as compare
+    from retroq.io.load import load as load
+    from retroq.io.log import Log as Log
     from retroq.learning.divergence import Diverged as Diverged
-    from retroq.learning.learn import Interrupted as Interrupted
-    from retroq.learning.learn import learn as learn
     from retroq.problems.builtin import chain as chain
     from retroq.problems.builtin import garnet as garnet
     from retroq.problems.builtin import grid_world as grid_world
     from retroq.problems.builtin import riverswim as riverswim
     from retroq.problems.linear_mdp import baird as baird
     from retroq.problems.linear_mdp import linear_mdp as linear_mdp
-    from retroq.problems.load import load as load
-    from retroq.problems.log import Log as Log
     from retroq.problems.mdp import MDP as MDP
     from retroq.problems.simulator import Simulator as Simulator
-    from retroq.results.assess import assess as assess
-    from retroq.results.run import Run as Run
-    from retroq.results.storage import load_run as load_run
 
 __version__ = "0.1.0"
 
@@ -35,16 +35,15 @@ _HOMES = {
     "exact.solve": ["Solution", "solve"],
     "experiments.compare": ["Comparison", "compare"],
     "learning.divergence": ["Diverged"],
-    "learning.learn": ["Interrupted", "learn"],
+    "api.learn": ["Interrupted", "learn"],
     "problems.builtin": ["chain", "garnet", "grid_world", "riverswim"],
     "problems.linear_mdp": ["baird", "linear_mdp"],
-    "problems.load": ["load"],
-    "problems.log": ["Log"],
+    "io.load": ["load"],
+    "io.log": ["Log"],
     "problems.mdp": ["MDP"],
     "problems.simulator": ["Simulator"],
-    "results.assess": ["assess"],
-    "results.run": ["Run"],
-    "results.storage": ["load_run"],
+    "api.assess": ["assess"],
+    "api.run": ["Run", "load_run"],
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted([*_MODULES, "bounds"])

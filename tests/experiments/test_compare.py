@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import retroq as rq
-from retroq.experiments.sprints import Sprint
+from retroq.experiments.batched import BatchedRuns
 
 
 def untimed(frame):
@@ -68,10 +68,10 @@ def test_short_jobs_take_a_shortcut_that_changes_nothing(monkeypatch, settings):
     available = np.random.default_rng(0).random((9, 3)) < [1, 0.5, 0.5]
     chances = np.random.default_rng(1).dirichlet(np.ones(9), (9, 3))
     mdp = rq.MDP.from_arrays(chances, chances[:, :, 0] - 1, 0.9, available=available)
-    taken, run = [], Sprint.run
-    monkeypatch.setattr(Sprint, "run", lambda *given: taken.append(ran := run(*given)) or ran)
+    taken, run = [], BatchedRuns.run
+    monkeypatch.setattr(BatchedRuns, "run", lambda *given: taken.append(ran := run(*given)) or ran)
     quick = rq.compare(mdp, {"q": settings}, seeds=9, steps=3000)
-    monkeypatch.setattr(Sprint, "suits", lambda *given: False)
+    monkeypatch.setattr(BatchedRuns, "suits", lambda *given: False)
     usual = rq.compare(mdp, {"q": settings}, seeds=9, steps=3000)
     assert_frame_equal(untimed(quick.curves), untimed(usual.curves), check_exact=True)
     assert_frame_equal(untimed(quick.table), untimed(usual.table), check_exact=True)
@@ -203,11 +203,11 @@ print(found.table.select("status", "value", "message").rows())
 
 
 def test_a_plain_script_survives_jobs_that_raise_or_crash(tmp_path):
-    from retroq.learning.training import Training
+    from retroq.learning.trainer import Trainer
 
     problem = rq.Simulator(print, states=1, actions=2, gamma=0.9)
     raising, crashing = (
-        Training(problem, "q", seed, {}).learner.supply.lanes.rng.bit_generator.seed_seq.entropy
+        Trainer(problem, "q", seed, {}).learner.sampler.lanes.rng.bit_generator.seed_seq.entropy
         for seed in (2, 7)
     )
     (script := tmp_path / "script.py").write_text(SCRIPT.format(raising=raising, crashing=crashing))

@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import retroq as rq
-from retroq.experiments import jobs, storage
+from retroq.experiments import storage, worker
 from retroq.experiments.compare import Stopped
 
 TERMS = {"methods": ["q", "rer"], "seeds": 12, "steps": 3000, "grid": {"window": [2, 8]}}
@@ -30,13 +30,15 @@ def no_pages(monkeypatch):
 
 @pytest.fixture
 def started(monkeypatch):
-    seen, run = [], jobs.Bench.run
+    seen, run = [], worker.Worker.run
 
     def noted(self, batch):
-        seen.extend((self.kit.design.variants[batch.variant].label, seed) for seed in batch.seeds)
+        seen.extend(
+            (self.workload.design.variants[batch.variant].label, seed) for seed in batch.seeds
+        )
         return run(self, batch)
 
-    monkeypatch.setattr(jobs.Bench, "run", noted)
+    monkeypatch.setattr(worker.Worker, "run", noted)
     return seen
 
 
@@ -49,18 +51,18 @@ def whole():
 KILLER = """
 import dataclasses, json, os, random, signal, sys, time
 import retroq as rq
-from retroq.experiments import jobs
+from retroq.experiments import worker
 
 folder, terms = sys.argv[1], json.loads(sys.argv[2])
 rq.compare("grid", **terms | {"seeds": 1})
-run, rng, sittings = jobs.Bench.run, random.Random(0), []
+run, rng, sittings = worker.Worker.run, random.Random(0), []
 
 def slow(self, batch):
     os.write(writer, "".join(f"{batch.variant} {seed}," for seed in batch.seeds).encode())
     time.sleep(seconds := 0.01 * len(batch.seeds))
     return dataclasses.replace(run(self, batch), seconds=seconds)
 
-jobs.Bench.run = slow
+worker.Worker.run = slow
 for sitting in range(20):
     reader, writer = os.pipe()
     if not (child := os.fork()):

@@ -9,7 +9,7 @@ from scipy import stats
 import retroq as rq
 from retroq.exact.policy_values import PolicyValues
 from retroq.exact.solve import start_value
-from retroq.experiments.outcomes import VALUE, Finished, Outcomes, blank
+from retroq.experiments.results import VALUE, Finished, JobResults, blank
 from retroq.experiments.statistics import interval, iqm, resampled
 
 
@@ -20,7 +20,7 @@ def comparison_of():
     design = rq.compare("chain", methods, seeds=1, steps=1, measure="value").design
 
     def build(values):
-        outcomes = Outcomes()
+        outcomes = JobResults()
         for variant, row in enumerate(values):
             rows = blank(len(row), 1)
             rows[:, 0, VALUE] = row

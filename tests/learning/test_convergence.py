@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import retroq as rq
-from retroq.learning.training import Training
+from retroq.learning.trainer import Trainer
 
 LOOP = ["q", "periodic", "rer", "forward", "replay", "prioritized", "ebu"]
 
@@ -45,11 +45,11 @@ def test_reverse_order_removes_the_bias_of_markov_data(order, mean):
     transitions = np.array([[[0.9, 0.1]], [[0.1, 0.9]]])
     chain = rq.MDP.from_arrays(transitions, np.tile([0.0, 1.0], (2, 1, 1)), gamma=0)
     settings = {"window": 8, "gap": 40, "reuse": False, "step_size": 0.3, "period": 64}
-    training = Training(chain, order, 0, settings | {"horizon": 10**9})
+    trainer = Trainer(chain, order, 0, settings | {"horizon": 10**9})
     values = []
     for windows in range(1, 40_001):
-        for _ in training.advance_to(48 * windows):
-            values.append(training.learner.q.weights[0])
+        for _ in trainer.advance_to(48 * windows):
+            values.append(trainer.learner.q.weights[0])
     assert np.mean(values) == pytest.approx(mean, abs=0.005)
 
 

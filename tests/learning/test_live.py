@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import retroq as rq
-from retroq.problems.live import LiveEnv
+from retroq.problems.env import LiveEnv
 from tests.learning.envs import Scripted, corridor
 
 CORRIDOR = [[0.729, 0.81], [0.81, 0.9], [0.9, 1.0]]

@@ -14,8 +14,8 @@ from retroq.learning.parts import draws
 from retroq.learning.parts.buffer import new_buffer
 from retroq.learning.parts.replay import new_memory
 from retroq.learning.parts.transition import CONTINUES, TERMINATED, Transition
-from retroq.learning.sources.slots import new_slots
-from retroq.learning.training import Training
+from retroq.learning.samplers.external import new_store
+from retroq.learning.trainer import Trainer
 
 
 @kernel
@@ -72,10 +72,10 @@ def test_an_alias_table_holds_its_distribution(weights):
 
 def test_samples_follow_the_model_and_the_distribution():
     mdp, d = rq.garnet(4, 2, 3, seed=1), np.arange(1.0, 9).reshape(4, 2)
-    training = Training(mdp, "empirical", 0, {"sampling": "iid", "distribution": d})
-    list(training.advance_to(300_000))
+    trainer = Trainer(mdp, "empirical", 0, {"sampling": "iid", "distribution": d})
+    list(trainer.advance_to(300_000))
     expected = mdp.probabilities * np.repeat(d.ravel() / d.sum(), 3) * 300_000
-    assert chisquare(training.learner.supply.tally().counts, expected).pvalue > 1e-3
+    assert chisquare(trainer.learner.sampler.counts().times, expected).pvalue > 1e-3
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(-2, 2)), max_size=30), st.integers(1, 15))
@@ -114,7 +114,7 @@ def test_a_reward_is_never_carried_back_across_an_episodes_end():
 
 @given(st.integers(0, 6), st.lists(st.integers(0, 2), max_size=60))
 def test_a_slot_is_never_taken_while_it_is_needed(lifetime, claims):
-    slots, taken = new_slots(lifetime, 1), {}
+    slots, taken = new_store(lifetime, 1), {}
     for now, count in enumerate(claims):
         for _ in range(count):
             slot = slots.vacancy()

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import retroq as rq
-from retroq.learning.training import Training
+from retroq.learning.trainer import Trainer
 from tests.learning.envs import Scripted
 from tests.learning.test_simulators import compiled_climb
 
@@ -47,11 +47,11 @@ def test_fifty_steps_and_fifty_more_are_a_hundred(problem, settings, tmp_path):
 @pytest.mark.parametrize(("problem", "settings"), CASES[:5])
 def test_chunks_do_not_matter(problem, settings, stops):
     options = {name: value for name, value in settings.items() if name != "method"}
-    training = Training(problem, settings.get("method", "auto"), 0, options)
+    trainer = Trainer(problem, settings.get("method", "auto"), 0, options)
     for stop in [*sorted(stops), 500]:
-        list(training.advance_to(stop))
+        list(trainer.advance_to(stop))
     np.testing.assert_array_equal(
-        training.learner.snapshot()().q, rq.learn(problem, steps=500, **settings).q
+        trainer.learner.snapshot()().q, rq.learn(problem, steps=500, **settings).q
     )
 
 

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import retroq as rq
-from retroq.results import encoding, summary
+from retroq.io import records
+from retroq.reports import summary
 
 
 def contents(folder):
@@ -39,10 +40,10 @@ def test_a_run_loads_whole(which, request, tmp_path):
 )
 def test_records_survive_strict_json(record):
     arrays = {}
-    text = json.dumps(encoding.encode([record] * 101, arrays), allow_nan=False)
-    assert encoding.decode(json.loads(text), arrays) == [record] * 101
-    text = json.dumps(encoding.encode(record, arrays), allow_nan=False)
-    assert encoding.decode(json.loads(text), arrays) == record
+    text = json.dumps(records.encode([record] * 101, arrays), allow_nan=False)
+    assert records.decode(json.loads(text), arrays) == [record] * 101
+    text = json.dumps(records.encode(record, arrays), allow_nan=False)
+    assert records.decode(json.loads(text), arrays) == record
 
 
 def test_another_format_is_refused_by_name(grid_run, tmp_path):

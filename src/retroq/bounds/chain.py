@@ -14,7 +14,7 @@ from retroq.bounds import markov
 from retroq.bounds.contraction import bias_decay
 from retroq.bounds.matrices import features_of, moves_of, policy_of
 from retroq.checks import count, number
-from retroq.exact.reach import reachable
+from retroq.exact.evaluate import reachable
 from retroq.problems.mdp import MDP
 
 MOST_STATES = 2000

@@ -9,7 +9,7 @@ import numpy as np
 from retroq.arrays import Floats, Ints, numbers
 from retroq.bounds.matrices import features_of, moves_of
 from retroq.checks import count, number
-from retroq.problems.log import Log
+from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
 from retroq.problems.policies import best_values
 
@@ -35,7 +35,7 @@ class Decomposition:
 
 def decompose(
     mdp: MDP,
-    log: Log,
+    log: LogData,
     *,
     step_size: float,
     window: int,
@@ -95,7 +95,7 @@ def _fitted_backup(mdp: MDP, phi: Floats | None) -> Callable[[Floats, Floats], F
     return backup
 
 
-def _indices(mdp: MDP, log: Log) -> tuple[Ints, Ints]:
+def _indices(mdp: MDP, log: LogData) -> tuple[Ints, Ints]:
     """Each row's pair and next state in the model, whose labels may be in another order."""
     states = np.array([mdp.states.index(label) for label in log.states])
     actions = np.array([mdp.actions.index(label) for label in log.actions])

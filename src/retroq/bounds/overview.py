@@ -15,7 +15,7 @@ from retroq.bounds.matrices import policy_of
 from retroq.bounds.periodic import Periodic, Plan, sample_orders
 from retroq.checks import count, number
 from retroq.exact.solve import solve
-from retroq.problems.log import Log
+from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
 
 Record = dict[str, Any]
@@ -63,7 +63,7 @@ def _behaviour(mdp: MDP, exploration: float) -> Floats:
     return exploration * uniform + (1 - exploration) * policy_of(mdp, solve(mdp).policy)
 
 
-def of_log(log: Log, epsilon: float, step_size: float | None, window: int | None) -> Record:
+def of_log(log: LogData, epsilon: float, step_size: float | None, window: int | None) -> Record:
     """For the pairs that the log tried, as often as it tried them."""
     visits = np.unique(log.state.astype(np.int64) * log.n_actions + log.action, return_counts=True)[
         1

@@ -5,7 +5,7 @@ import textwrap
 from decimal import Decimal
 from typing import Any
 
-from retroq.results.text import aligned, figure
+from retroq.reports.text import aligned, figure
 
 Record = dict[str, Any]
 _BASES = {

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from retroq.results.run import Run
+    from retroq.api.run import Run
 
 _QUIET_SECONDS = 5.0
 
@@ -18,7 +18,7 @@ def print_json(record: Any) -> None:
 
 
 def show(run: "Run", as_json: bool) -> None:
-    from retroq.results import summary
+    from retroq.reports import summary
 
     if as_json:
         print_json(summary.as_json(run))

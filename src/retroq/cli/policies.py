@@ -36,7 +36,7 @@ def learn(
     **settings: Any,
 ) -> None:
     """Learn a policy, and say how good it is."""
-    from retroq.learning.learn import Interrupted, learn
+    from retroq.api.learn import Interrupted, learn
 
     if settings["record"] and not (out or resume):
         raise ValueError("--record writes log.csv, so it needs --out")
@@ -82,9 +82,9 @@ def solve(
     columns: o.Columns = None,
 ) -> None:
     """Solve a model exactly."""
-    from retroq.problems.load import load, model_of, source_of
-    from retroq.results.folders import check_free
-    from retroq.results.solved import solved
+    from retroq.api.assess import solved
+    from retroq.io.folders import check_free
+    from retroq.io.load import load, model_of, source_of
 
     if out:
         check_free(out, overwrite)
@@ -112,7 +112,7 @@ def evaluate(
     episode: o.Episode = None,
 ) -> None:
     """Say what a policy is worth: exactly on a model, or from a log or fresh episodes."""
-    from retroq.results.assess import assess
+    from retroq.api.assess import assess
 
     judged = assess(
         run,

@@ -66,7 +66,7 @@ def bounds(
                 "or --step-size and --window for reverse replay"
             )
     else:
-        from retroq.problems.load import load
+        from retroq.io.load import load
 
         refuse(plain, "comes from the problem: leave it out", prefix="--")
         loaded = load(problem, gamma, **o.reading(env_args, columns, ends, episode))
@@ -81,12 +81,12 @@ def _from_problem(
     problem: Any, epsilon: float, step_size: float | None, window: int | None, rest: dict[str, Any]
 ) -> dict[str, Any]:
     from retroq.bounds.overview import of_log, of_model
-    from retroq.problems.log import Log
+    from retroq.problems.log import LogData
     from retroq.problems.mdp import MDP
 
     if isinstance(problem, MDP):
         return of_model(problem, epsilon, step_size=step_size, window=window, **o.parsed(rest))
-    if not isinstance(problem, Log):
+    if not isinstance(problem, LogData):
         raise ValueError(
             f"the bounds need a model or a log, and {problem.name} gives only samples. Leave it "
             "out, and give --states, --actions and --gamma, or --step-size and --window"
@@ -123,7 +123,7 @@ def _from_window(step_size: float | None, window: int | None, kappa: Any) -> dic
 def _as_json(value: Any) -> Any:
     """A count beyond the floats becomes text, as infinity does, since few readers could hold it."""
     from retroq.cli.bounds_text import large
-    from retroq.results.text import strict
+    from retroq.reports.text import strict
 
     if isinstance(value, dict):
         return {key: _as_json(item) for key, item in value.items()}

@@ -9,7 +9,7 @@ import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints
 from retroq.compiled import inlined, kernel
-from retroq.hints import prefetch
+from retroq.intrinsics import prefetch
 
 Packed: TypeAlias = tuple[Ints, Ints, Ints, Floats, Floats, Floats, float]
 """The fields of a `System`, in order."""

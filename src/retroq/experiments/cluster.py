@@ -9,9 +9,9 @@ import cloudpickle
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 import retroq
-from retroq.experiments.crews import Crew
-from retroq.experiments.jobs import Bench, Kit
-from retroq.experiments.outcomes import Batch, Finished
+from retroq.experiments.executors import Executor
+from retroq.experiments.results import Batch, Finished
+from retroq.experiments.worker import Worker, Workload
 
 _RETRIES = 2
 _FEWEST_AHEAD = 8
@@ -21,20 +21,20 @@ _FEWEST_AHEAD = 8
 class _Delivery(WorkerPlugin):
     """The scheduler hands a plugin to each worker once, also to those that join later."""
 
-    def __init__(self, kit: Kit) -> None:
-        self.parcel, self.version = cloudpickle.dumps(kit), retroq.__version__
-        self.bench: Bench | None = None
+    def __init__(self, workload: Workload) -> None:
+        self.parcel, self.version = cloudpickle.dumps(workload), retroq.__version__
+        self.worker: Worker | None = None
 
-    def opened(self) -> Bench:
+    def opened(self) -> Worker:
         """Not done in `setup`, which would hold up the worker's heartbeat."""
         if self.version != retroq.__version__:
             raise ValueError(f"a worker has RetroQ {retroq.__version__}, and not {self.version}")
-        self.bench = self.bench or Bench(cloudpickle.loads(self.parcel))
-        return self.bench
+        self.worker = self.worker or Worker(cloudpickle.loads(self.parcel))
+        return self.worker
 
     def teardown(self, worker: Any) -> None:
-        if self.bench:
-            self.bench.stop.set()
+        if self.worker:
+            self.worker.stop.set()
 
 
 def _work(name: str, variant: int, seeds: list[int]) -> Finished:
@@ -42,15 +42,17 @@ def _work(name: str, variant: int, seeds: list[int]) -> Finished:
     return delivery.opened().run(Batch(variant, seeds))
 
 
-class Cluster(Crew):
+class Cluster(Executor):
     pace = 0.5
     deaths = (KilledWorker,)
 
-    def __init__(self, kit: Kit, cluster: Any) -> None:
+    def __init__(self, workload: Workload, cluster: Any) -> None:
         """A client that was passed in is left open, and as it was."""
-        if kit.shares_env:
-            raise ValueError(f"{kit.problem.name} cannot be copied, so it cannot go to a cluster")
-        self.name, delivery = f"retroq-{uuid.uuid4().hex}", _Delivery(kit)
+        if workload.shares_env:
+            raise ValueError(
+                f"{workload.problem.name} cannot be copied, so it cannot go to a cluster"
+            )
+        self.name, delivery = f"retroq-{uuid.uuid4().hex}", _Delivery(workload)
         with ExitStack() as stack:
             self.client = _client(cluster, stack)
             self.client.register_plugin(delivery, name=self.name)

@@ -12,15 +12,15 @@ from retroq import interrupts
 from retroq.checks import count, given
 from retroq.experiments import resuming, storage
 from retroq.experiments.comparison import Comparison as Comparison
-from retroq.experiments.crews import Crew, local_crew
 from retroq.experiments.design import designed
-from retroq.experiments.jobs import Kit
+from retroq.experiments.executors import Executor, local_executor
 from retroq.experiments.journal import Journal
-from retroq.experiments.outcomes import Batch, Finished, Outcomes
 from retroq.experiments.ranking import finalists
-from retroq.experiments.sweep import Sweep
+from retroq.experiments.results import Batch, Finished, JobResults
+from retroq.experiments.scheduler import Scheduler
+from retroq.experiments.worker import Workload
+from retroq.io.load import load, reading_again, source_of
 from retroq.learning.settings import Options
-from retroq.problems.load import load, reading_again, source_of
 
 Folder = str | os.PathLike[str]
 
@@ -84,11 +84,13 @@ def compare(
         gamma = earlier.design.gamma if gamma is None else gamma
         reading = reading_again(problem, reading, earlier.design.source)
     loaded = load(problem, gamma, **reading)
-    kit = Kit(loaded, *designed(loaded, request, source_of(problem, reading)))
-    outcomes = Outcomes()
+    workload = Workload(loaded, *designed(loaded, request, source_of(problem, reading)))
+    outcomes = JobResults()
     if earlier:
-        outcomes = resuming.reusable(earlier.design, kit.design, earlier.outcomes)
-    return _carry_out(kit, outcomes, lambda n: _crew(kit, workers, cluster, n), path, progress)
+        outcomes = resuming.reusable(earlier.design, workload.design, earlier.outcomes)
+    return _carry_out(
+        workload, outcomes, lambda n: _executor(workload, workers, cluster, n), path, progress
+    )
 
 
 def _listed(values: Any) -> Any:
@@ -112,19 +114,19 @@ def _opened(
     return Comparison.load(source), storage.free_folder(target, overwrite or is_same)
 
 
-def _crew(kit: Kit, workers: int | None, cluster: Any, n_jobs: int) -> Crew:
+def _executor(workload: Workload, workers: int | None, cluster: Any, n_jobs: int) -> Executor:
     if cluster is None:
-        return local_crew(kit, workers, n_jobs)
+        return local_executor(workload, workers, n_jobs)
     try:
         from retroq.experiments.cluster import Cluster
     except ModuleNotFoundError as error:
         raise ValueError("a cluster needs Dask: in the checkout, pip install '.[dask]'") from error
-    return Cluster(kit, cluster)
+    return Cluster(workload, cluster)
 
 
-def _missing(kit: Kit, outcomes: Outcomes) -> list[Batch]:
+def _missing(workload: Workload, outcomes: JobResults) -> list[Batch]:
     """The jobs that can be run now. Those of a pick follow once its tuning is done."""
-    design = kit.design
+    design = workload.design
     wanted = [(variant, design.tuning_seeds) for variant in design.tuned]
     wanted += [(variant, design.scoring_seeds) for variant in finalists(design, outcomes)]
     batches = [Batch(v, [s for s in seeds if (v, s) not in outcomes.rows]) for v, seeds in wanted]
@@ -132,13 +134,13 @@ def _missing(kit: Kit, outcomes: Outcomes) -> list[Batch]:
 
 
 def _carry_out(
-    kit: Kit,
-    outcomes: Outcomes,
-    hire: Callable[[int], Crew],
+    workload: Workload,
+    outcomes: JobResults,
+    hire: Callable[[int], Executor],
     path: Path | None,
     progress: Callable[[int, int], None] | None,
 ) -> Comparison:
-    design, journal = kit.design, None
+    design, journal = workload.design, None
 
     def keep(finished: Finished) -> None:
         if finished.seeds:
@@ -148,17 +150,17 @@ def _carry_out(
             if progress:
                 progress(min(len(outcomes.rows), design.n_jobs), design.n_jobs)
 
-    crew = hire(max(1, design.n_jobs - len(outcomes.rows)))
+    executor = hire(max(1, design.n_jobs - len(outcomes.rows)))
     with (
         interrupts.deferred() as stop,
         ExitStack() as files,
-        closing(Sweep(crew, len(design.marks), keep, stop)) as sweep,
+        closing(Scheduler(executor, len(design.marks), keep, stop)) as sweep,
     ):
         if path:
             journal = files.enter_context(closing(Journal(storage.begin(path, design, outcomes))))
-        while not stop.is_set() and (batches := _missing(kit, outcomes)):
+        while not stop.is_set() and (batches := _missing(workload, outcomes)):
             sweep.run(batches)
-    comparison = Comparison(design, outcomes, [crew.note] * bool(crew.note))
+    comparison = Comparison(design, outcomes, [executor.note] * bool(executor.note))
     if path:
         storage.publish(path, comparison)
     if stop.is_set():

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from retroq.experiments import storage, summary
 from retroq.experiments.design import Design
-from retroq.experiments.outcomes import Outcomes
 from retroq.experiments.ranking import Field, finalists
 from retroq.experiments.report import charts_of, grid_charts, report_of
-from retroq.results.charts import Chart
+from retroq.experiments.results import JobResults
+from retroq.reports.charts import Chart
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,7 +29,7 @@ class Comparison:
     """Every job's results, and what they show. Each table is worked out when first asked for."""
 
     design: Design
-    outcomes: Outcomes
+    outcomes: JobResults
     notes: Sequence[str] = ()
 
     @classmethod
@@ -95,7 +95,7 @@ class Comparison:
 
     def plot(self, *, grid: bool = False) -> "Figure":
         """The learning curves with their bands, or with `grid` the results against a setting."""
-        from retroq.results.figures import figure_of
+        from retroq.reports.figures import figure_of
 
         return figure_of(self.design.name, grid_charts(self.trials) if grid else self.charts)
 

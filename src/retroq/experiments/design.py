@@ -8,19 +8,17 @@ import numpy as np
 
 from retroq.arrays import Floats
 from retroq.checks import choice, count, number
-from retroq.exact.evaluate import evaluate
-from retroq.exact.reach import where_reachable
+from retroq.exact.empirical import empirical_plan
+from retroq.exact.evaluate import evaluate, where_reachable
 from retroq.exact.solve import solve, start_value
 from retroq.experiments.variants import Variant, variants_of
-from retroq.guarantees.empirical import empirical_plan
 from retroq.learning.representations import is_continuous
-from retroq.problems.identity import identity
-from retroq.problems.live import LiveEnv
-from retroq.problems.load import Problem
-from retroq.problems.log import Log
+from retroq.problems.env import LiveEnv
+from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
 from retroq.problems.policies import uniform
-from retroq.results.run import Subject
+from retroq.problems.problem import Problem, identity
+from retroq.run import ProblemInfo
 
 SEEDS = 20
 MOST_JOBS = 1_000_000
@@ -93,8 +91,8 @@ def designed(
     best_q, optimal = _optimum(problem)
     measures = ["gap"] * (optimal is not None) + ["value"] + ["error"] * (best_q is not None)
     measures.insert(0, choice("measure", request.get("measure", measures[0]), measures))
-    subject, episodes = Subject.of(problem), request.get("episodes")
-    if episodes is not None and isinstance(problem, MDP | Log):
+    subject, episodes = ProblemInfo.of(problem), request.get("episodes")
+    if episodes is not None and isinstance(problem, MDP | LogData):
         raise ValueError(f"episodes would have no effect: a {subject.kind} is not played")
     design = Design(
         problem.name,
@@ -122,8 +120,8 @@ def _optimum(problem: Problem) -> tuple[Floats | None, float | None]:
         if isinstance(problem, MDP):
             best = solve(problem)
             return where_reachable(problem, best.q), best.value
-        if isinstance(problem, Log) and not is_continuous(problem):
-            return empirical_plan(problem.tally(), problem.gamma).q, None
+        if isinstance(problem, LogData) and not is_continuous(problem):
+            return empirical_plan(problem.counts(), problem.gamma).q, None
     except ValueError:  # The optimum is not finite. Policies can still be compared by value.
         pass
     return None, None
@@ -133,10 +131,10 @@ def _marks(problem: Problem, variants: list[Variant], steps: Any, points: Any) -
     """Even where each point costs episodes, and otherwise even on a logarithmic scale."""
     steps = None if steps is None else count("steps", steps)
     points = None if points is None else count("points", points, high=1000)
-    if isinstance(problem, Log) and all(variant.one_pass for variant in variants):
+    if isinstance(problem, LogData) and all(variant.one_pass for variant in variants):
         return [len(problem)]
     steps = steps or min(variant.default_steps for variant in variants)
-    if isinstance(problem, MDP | Log):
+    if isinstance(problem, MDP | LogData):
         pairs = problem.n_states * problem.n_actions
         points = points or int(np.clip(steps // max(8000, 3 * pairs), 10, 30))
         places = np.geomspace(steps, min(steps / 100, max(1000, pairs)), points)
@@ -149,7 +147,7 @@ def _marks(problem: Problem, variants: list[Variant], steps: Any, points: Any) -
 
 def _threshold(problem: Problem, measure: str, given: Any, optimal: float | None) -> float | None:
     if given is not None:
-        if isinstance(problem, Log) and measure == "value":
+        if isinstance(problem, LogData) and measure == "value":
             raise ValueError("a log is scored at the end only: a threshold needs measure='error'")
         return number("threshold", given, -np.inf if measure == "value" else 0)
     if isinstance(problem, LiveEnv):

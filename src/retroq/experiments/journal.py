@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from retroq.experiments.outcomes import COLUMNS, Finished, Outcomes, Trouble
+from retroq.experiments.results import COLUMNS, Finished, JobResults, Trouble
 
 _SYNC_SECONDS = 1.0
 
@@ -26,9 +26,9 @@ def line_of(finished: Finished) -> bytes:
     return b"\n%08x\t%b" % (zlib.crc32(body), body)
 
 
-def read(path: Path) -> Outcomes:
+def read(path: Path) -> JobResults:
     """A line that a kill or a full disk cut short fails its checksum, and its jobs are not done."""
-    outcomes = Outcomes()
+    outcomes = JobResults()
     with open(path, "rb") as file:
         for line in file:
             checksum, _, body = line.rstrip(b"\r\n").partition(b"\t")

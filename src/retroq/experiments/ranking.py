@@ -10,9 +10,9 @@ import numpy as np
 
 from retroq.arrays import Floats
 from retroq.experiments.design import Design
-from retroq.experiments.outcomes import COLUMNS, HIGH, LOW, SECONDS, VALUE, Outcomes
+from retroq.experiments.results import COLUMNS, HIGH, LOW, SECONDS, VALUE, JobResults
 from retroq.experiments.statistics import FEWEST_SEEDS, interval, iqm, minus, resampled
-from retroq.results.summary import shortfall
+from retroq.reports.summary import shortfall
 
 STEPS, TIME = "steps_to_threshold", "seconds_to_threshold"
 
@@ -63,7 +63,7 @@ class Field:
     """
 
     design: Design
-    outcomes: Outcomes
+    outcomes: JobResults
     variants: Sequence[int]
     wanted: Sequence[int]
 
@@ -144,7 +144,7 @@ class Field:
         return self._resampled[measure]
 
 
-def finalists(design: Design, outcomes: Outcomes) -> list[int]:
+def finalists(design: Design, outcomes: JobResults) -> list[int]:
     """The variants to score. A method with a grid has none until all its tuning is done."""
     found, each = [], design.n_finalists // len(design.families)
     for family in design.families:

@@ -12,10 +12,10 @@ from retroq.experiments.design import Design
 from retroq.experiments.ranking import STEPS, Field, to_threshold
 from retroq.experiments.statistics import interval, iqm, resampled
 from retroq.problems.labels import brief
-from retroq.results.charts import Chart, Series
-from retroq.results.commands import command_line, python_call
-from retroq.results.markup import Html, article, bullets, facts, joined, section, small, table, tag
-from retroq.results.svg import draw_charts
+from retroq.reports.charts import Chart, Series
+from retroq.reports.commands import command_line, python_call
+from retroq.reports.markup import Html, article, bullets, facts, joined, section, small, table, tag
+from retroq.reports.svg import draw_charts
 
 if TYPE_CHECKING:
     from retroq.experiments.comparison import Comparison

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from retroq.experiments.design import Design
-from retroq.experiments.outcomes import Outcomes
-from retroq.results.encoding import Unsaved, encode
+from retroq.experiments.results import JobResults
+from retroq.io.records import Unsaved, encode
 
 
 def continued(earlier: Design, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def _is_unsaved(value: Any) -> bool:
     return isinstance(value, Unsaved)
 
 
-def reusable(earlier: Design, design: Design, outcomes: Outcomes) -> Outcomes:
+def reusable(earlier: Design, design: Design, outcomes: JobResults) -> JobResults:
     """The earlier jobs, if they are this design's. Seeds may be added, and the ranking changed."""
     if (earlier.identity, earlier.source.get("env_args")) != (
         design.identity,

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from retroq.experiments import journal
 from retroq.experiments.design import Design
-from retroq.experiments.outcomes import Outcomes
+from retroq.experiments.results import JobResults
 from retroq.experiments.variants import Variant
-from retroq.results.folders import (
+from retroq.io.folders import (
     COMPARISON_FILES,
     RESULT_FILES,
     TABLES,
@@ -18,7 +18,7 @@ from retroq.results.folders import (
     replacing_result,
     staging,
 )
-from retroq.results.records import opened, write_record
+from retroq.io.records import opened, write_record
 
 if TYPE_CHECKING:
     from retroq.experiments.comparison import Comparison
@@ -31,7 +31,7 @@ def free_folder(folder: str | os.PathLike[str], overwrite: bool) -> Path:
     return check_free(folder, overwrite, RESULT_FILES + COMPARISON_FILES)
 
 
-def begin(path: Path, design: Design, outcomes: Outcomes) -> Path:
+def begin(path: Path, design: Design, outcomes: JobResults) -> Path:
     """Replace any result in the folder, and return the journal to append to."""
     name = f"jobs-{uuid.uuid4().hex[:12]}.log"
     record = {**vars(design), "variants": [vars(variant) for variant in design.variants]}
@@ -47,8 +47,8 @@ def begin(path: Path, design: Design, outcomes: Outcomes) -> Path:
 def publish(path: Path, comparison: "Comparison") -> None:
     """The tables, the figure and the page, all of which follow from the journal."""
     from retroq.experiments.report import report_of, title_of
-    from retroq.problems.files.writing import write_csv
-    from retroq.results.markup import document
+    from retroq.io.writing import write_csv
+    from retroq.reports.markup import document
 
     with staging(path, last="report.html") as draft:
         for name in TABLES:
@@ -64,7 +64,7 @@ def publish(path: Path, comparison: "Comparison") -> None:
         (draft / "report.html").write_text(page, encoding="utf-8")
 
 
-def read(folder: str | os.PathLike[str]) -> tuple[Design, Outcomes]:
+def read(folder: str | os.PathLike[str]) -> tuple[Design, JobResults]:
     path = Path(folder).expanduser()
     if not (path / RECORD).is_file():
         raise ValueError(f"{path} holds no comparison: there is no {RECORD} in it")

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from retroq.experiments.design import FIRST_TUNING_SEED, Design
-from retroq.experiments.outcomes import Trouble
 from retroq.experiments.ranking import STEPS, TIME, Estimated, Field
+from retroq.experiments.results import Trouble
 from retroq.experiments.statistics import FEWEST_SEEDS
 from retroq.problems.labels import brief
-from retroq.results.text import Rows, aligned, figure, strict
+from retroq.reports.text import Facts, aligned, figure, strict
 
 if TYPE_CHECKING:
     from retroq.experiments.comparison import Comparison
 
-Table = tuple[Sequence[str], list[Sequence[str]]]
+TextTable = tuple[Sequence[str], list[Sequence[str]]]
 _MOST_ROWS = 40
 _MOST_TROUBLES = 8
 
@@ -128,7 +128,7 @@ def goal_of(design: Design) -> str:
     return f"{'an' if what[0] == 'e' else 'a'} {what} of {side} {figure(design.threshold, 4)}"
 
 
-def standings(field: Field, measures: Sequence[str]) -> Table:
+def standings(field: Field, measures: Sequence[str]) -> TextTable:
     order = field.order(field.design.measure)[:_MOST_ROWS]
     columns = {"Method": [brief(label) for label in field.labels]}
     for measure in measures:
@@ -144,7 +144,7 @@ def headline_measures(design: Design) -> list[str]:
     return [design.measure] + [STEPS] * (design.threshold is not None)
 
 
-def differences(field: Field) -> Table:
+def differences(field: Field) -> TextTable:
     """Of the best from each of the others."""
     rows: list[Sequence[str]] = []
     is_few = len(field.seeds) < FEWEST_SEEDS and field.design.kind != "log"
@@ -177,7 +177,7 @@ def troubles(comparison: "Comparison", tuning: bool = False) -> list[str]:
     return said[:_MOST_TROUBLES] + more * (len(said) > _MOST_TROUBLES)
 
 
-def about(design: Design) -> Rows:
+def about(design: Design) -> Facts:
     seeds = f"0 to {design.seeds - 1}"
     if design.tuned:
         seeds += (
@@ -206,7 +206,7 @@ TUNING_CAVEAT = (
 )
 
 
-def _as_lines(table: Table) -> str:
+def _as_lines(table: TextTable) -> str:
     header, rows = table
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)]

@@ -8,14 +8,14 @@ import polars as pl
 
 from retroq.arrays import Array, Floats
 from retroq.experiments.design import FIRST_TUNING_SEED, Design
-from retroq.experiments.outcomes import COLUMNS, Outcomes, Trouble
 from retroq.experiments.ranking import STEPS, TIME, Field, measured, to_threshold
+from retroq.experiments.results import COLUMNS, JobResults, Trouble
 from retroq.experiments.summary import scored_measures
 
 _FINE = Trouble("finished", "")
 
 
-def jobs_table(design: Design, outcomes: Outcomes) -> pl.DataFrame:
+def jobs_table(design: Design, outcomes: JobResults) -> pl.DataFrame:
     jobs, rows = _stacked(design, outcomes)
     troubles = [outcomes.troubles.get(job, _FINE) for job in jobs]
     figures = {name: column[:, -1] for name, column in _figures(design, rows).items()}
@@ -29,7 +29,7 @@ def jobs_table(design: Design, outcomes: Outcomes) -> pl.DataFrame:
     )
 
 
-def curves_table(design: Design, outcomes: Outcomes) -> pl.DataFrame:
+def curves_table(design: Design, outcomes: JobResults) -> pl.DataFrame:
     jobs, rows = _stacked(design, outcomes)
     figures = _figures(design, rows)
     frame = _keys(design, jobs, len(design.marks)).with_columns(
@@ -39,7 +39,7 @@ def curves_table(design: Design, outcomes: Outcomes) -> pl.DataFrame:
     return frame.drop_nulls("seconds")
 
 
-def _stacked(design: Design, outcomes: Outcomes) -> tuple[list[tuple[int, int]], Floats]:
+def _stacked(design: Design, outcomes: JobResults) -> tuple[list[tuple[int, int]], Floats]:
     jobs = sorted(outcomes.rows)
     rows = np.array([outcomes.rows[job] for job in jobs])
     return jobs, rows.reshape(len(jobs), len(design.marks), len(COLUMNS))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from retroq.learning.settings import Settings
-from retroq.learning.training import Training
-from retroq.problems.load import Problem
-from retroq.results.commands import is_plain
-from retroq.results.text import shown
+from retroq.learning.trainer import Trainer
+from retroq.problems.problem import Problem
+from retroq.reports.commands import is_plain
+from retroq.reports.text import shown
 
 MOST_COMBINATIONS = 10_000
 
@@ -116,20 +116,20 @@ def _across(
     used: set[str] = set()
     for point in itertools.product(*(axes[key] for key in free)):
         values, cells = (dict(zip(free, [at[i] for at in point], strict=True)) for i in (0, 1))
-        training = Training(problem, method, 0, {**common, **values, **own}, strict=False)
-        used.update(taken := training.settings.taken)
+        trainer = Trainer(problem, method, 0, {**common, **values, **own}, strict=False)
+        used.update(taken := trainer.settings.taken)
         varied = {key: cell for key, cell in cells.items() if key in taken}
         if (place := tuple(varied.items())) not in seen:
             seen.add(place)
-            yield _variant(name, training, varied)
+            yield _variant(name, trainer, varied)
     if unused := [key for key in own if key not in used]:
         raise ValueError(f"{' and '.join(unused)} would have no effect on it")
 
 
-def _variant(name: str, training: Training, varied: Mapping[str, Any]) -> Variant:
-    learner, given, taken = training.learner, training.settings.given, training.settings.taken
+def _variant(name: str, trainer: Trainer, varied: Mapping[str, Any]) -> Variant:
+    learner, given, taken = trainer.learner, trainer.settings.given, trainer.settings.taken
     calls_python = "network" in taken or (
-        training.problem.states is None and callable(taken.get("features"))
+        trainer.problem.states is None and callable(taken.get("features"))
     )
     return Variant(
         name,
@@ -139,5 +139,5 @@ def _variant(name: str, training: Training, varied: Mapping[str, Any]) -> Varian
         {key: shown(value) for key, value in taken.items()},
         learner.default_steps(),
         learner.one_pass,
-        learner.supply.compiled and not calls_python,
+        learner.sampler.compiled and not calls_python,
     )

@@ -10,7 +10,7 @@ from retroq.arrays import Array, Floats, numbers
 from retroq.callbacks import FAILED, Callback, call
 from retroq.compiled import kernel, part
 from retroq.functions.bases import Fourier, Tiles
-from retroq.functions.linear import Rows, as_matrix, empty_rows
+from retroq.functions.linear import FeatureRows, as_matrix, empty_rows
 from retroq.functions.scale import CALIBRATION, Scale
 from retroq.problems.labels import Labels
 
@@ -20,7 +20,7 @@ class BasisEncoder(NamedTuple):
     basis: Tiles | Fourier
     scale: Scale
     observations: Array
-    rows: Rows
+    rows: FeatureRows
     point: Floats
     n_actions: int
 
@@ -52,7 +52,7 @@ NO_ENCODER = ForeignEncoder(0)
 
 
 class Features(NamedTuple):
-    rows: Rows
+    rows: FeatureRows
     n_weights: int
     encoder: Any = NO_ENCODER
     callback: Callback | None = None
@@ -109,7 +109,7 @@ def array_features(given: Any, n_states: int, n_actions: int) -> Features:
     offsets = matrix.indptr.astype(np.int64)
     indices = matrix.indices.astype(np.uint32) * np.uint32(copies)
     norm = np.array([matrix.power(2).sum(axis=1).max()])
-    rows = Rows(offsets[:-1], offsets[1:], indices, matrix.data, int(shared), norm)
+    rows = FeatureRows(offsets[:-1], offsets[1:], indices, matrix.data, int(shared), norm)
     return Features(rows, matrix.shape[1] * copies)
 
 

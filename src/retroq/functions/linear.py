@@ -12,7 +12,7 @@ MAX_ENTRIES = 500_000_000
 
 
 @part
-class Rows(NamedTuple):
+class FeatureRows(NamedTuple):
     """The non-zero features of every state, or of every pair.
 
     Features of a state alone are `shared`: each action has its own weight for each of them, and
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
         return unsigned(self.starts[row]), unsigned(self.stops[row]), action * self.shared
 
 
-def empty_rows(count: int, width: int, shared: bool) -> Rows:
+def empty_rows(count: int, width: int, shared: bool) -> FeatureRows:
     """Room for `count` rows of up to `width` features, which takes memory only once it is used."""
     if count * width > MAX_ENTRIES:
         raise ValueError(
@@ -42,7 +42,7 @@ def empty_rows(count: int, width: int, shared: bool) -> Rows:
         )
     starts = np.arange(count, dtype=np.int64) * width
     indices, values = np.zeros(count * width, np.uint32), np.zeros(count * width)
-    return Rows(starts, starts.copy(), indices, values, int(shared), np.zeros(1))
+    return FeatureRows(starts, starts.copy(), indices, values, int(shared), np.zeros(1))
 
 
 @part
@@ -53,7 +53,7 @@ class Linear(NamedTuple):
     visits: Floats
     """For each weight, the sum of its squared feature: the visit count, for one-hot features."""
     available: Bools
-    rows: Rows
+    rows: FeatureRows
 
     def dot(self, weights: Floats, state: int, action: int) -> float:
         start, stop, shift = self.rows.extent(state, action, self.available.shape[1])
@@ -118,7 +118,7 @@ def tabulate(q: Linear, table: Floats) -> None:
             table[state, action] = q.dot(q.weights, state, action)
 
 
-def as_matrix(rows: Rows, pairs: Ints, n_actions: int, n_weights: int) -> Any:
+def as_matrix(rows: FeatureRows, pairs: Ints, n_actions: int, n_weights: int) -> Any:
     """The features of these pairs, as the rows of a SciPy sparse matrix."""
     from scipy.sparse import csr_array
 

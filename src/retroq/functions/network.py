@@ -17,7 +17,7 @@ from retroq.problems.spaces import Space
 _AT_ONCE = 2**20  # So many inputs go to JAX in one call.
 
 
-class Design:
+class NetworkSpec:
     """All of a network but what it learns. `network` is the hidden sizes, or a user's function."""
 
     def __init__(
@@ -49,7 +49,7 @@ class Network:
 
     kind = "network"
 
-    def __init__(self, design: Design, flat: Array, moments: Array, unit: float) -> None:
+    def __init__(self, design: NetworkSpec, flat: Array, moments: Array, unit: float) -> None:
         self.design, self.flat, self.unit = design, flat, unit
         self.inputs = design.inputs._replace(moments=moments)
         self.weights = design.model.unpack(flat)
@@ -127,7 +127,7 @@ def load(
     if network is None:
         raise ValueError("this run used your own network: call load_run(path, function=network)")
     space = Space.from_json(description["space"])
-    design = Design(network, space, len(actions), description["rescale"], description["seed"])
+    design = NetworkSpec(network, space, len(actions), description["rescale"], description["seed"])
     flat, moments = arrays["weights"].astype(np.float32), arrays["moments"].astype(np.float64)
     if flat.shape != (design.model.n_weights,) or moments.shape != design.inputs.moments.shape:
         raise ValueError("the saved weights do not fit this network")

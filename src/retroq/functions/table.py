@@ -6,7 +6,7 @@ import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, apart
 from retroq.compiled import kernel, part, unsigned
-from retroq.hints import either, seldom
+from retroq.intrinsics import either, seldom
 
 TIED = 2**32 - 1
 RANK = np.dtype([("top", "f8"), ("rival", "f8"), ("leader", "i8"), ("greedy", "i8")])

@@ -8,43 +8,45 @@ from typing import Any
 import numpy as np
 
 from retroq.arrays import Array, Bools, Floats
-from retroq.exact.evaluate import evaluate
-from retroq.exact.reach import largest_errors, where_reachable
+from retroq.evaluation.certificate import Certificate, CertificateRequest, NoCertificate
+from retroq.evaluation.episodes import estimate_by_playing
+from retroq.evaluation.estimate import Estimate
+from retroq.evaluation.evidence import evidence, thin_evidence
+from retroq.evaluation.ranges import Ranges
+from retroq.exact.evaluate import evaluate, largest_errors, where_reachable
 from retroq.exact.solve import Solution, solve, start_value
 from retroq.functions.learned import Learned
-from retroq.guarantees.certificate import Certificate, NoCertificate
-from retroq.guarantees.episodes import estimate_by_playing
-from retroq.guarantees.estimate import Estimate
-from retroq.guarantees.evidence import evidence, thin_evidence
-from retroq.guarantees.promise import Promise
-from retroq.guarantees.ranges import Ranges
 from retroq.learning.representations import is_continuous
-from retroq.learning.training import Training
-from retroq.problems.log import Log
+from retroq.learning.trainer import Trainer
+from retroq.problems.counts import Counts
+from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
-from retroq.problems.tally import Tally
-from retroq.results.run import Checkpoint, Subject, choose
-from retroq.results.text import sentence
+from retroq.reports.text import sentence
+from retroq.run import Checkpoint, ProblemInfo, choose
 
 
-def certificate_of(training: Training, promise: Promise, learned: Learned) -> Certificate:
-    supply, gamma = training.learner.supply, training.problem.gamma
-    if is_continuous(training.problem):
+def certificate_of(trainer: Trainer, promise: CertificateRequest, learned: Learned) -> Certificate:
+    sampler, gamma = trainer.learner.sampler, trainer.problem.gamma
+    if is_continuous(trainer.problem):
         raise NoCertificate("no certificate: it needs finite states")
-    if supply.offers():
+    if sampler.offers():
         raise NoCertificate("no certificate: it needs the action mask of a state to stay the same")
     Ranges.declared(gamma, promise.reward_range, promise.return_range)  # Names what is missing.
-    tally = supply.tally()
-    assert tally is not None  # Finite states are counted wherever a range is declared.
-    return promise.certify(tally, learned.policy, gamma)
+    counts = sampler.counts()
+    assert counts is not None  # Finite states are counted wherever a range is declared.
+    return promise.certify(counts, learned.policy, gamma)
 
 
 class Assessment:
     def __init__(
-        self, training: Training, learned: Learned, promise: Promise, earlier: Mapping[str, Array]
+        self,
+        trainer: Trainer,
+        learned: Learned,
+        promise: CertificateRequest,
+        earlier: Mapping[str, Array],
     ) -> None:
         """`earlier` is the curve of the run that this one resumes."""
-        self.training, self.problem, self.learned = training, training.problem, learned
+        self.trainer, self.problem, self.learned = trainer, trainer.problem, learned
         self.promise, self.earlier = promise, earlier
         self._reasons: dict[str, str] = {}
 
@@ -77,13 +79,13 @@ class Assessment:
             return None
 
     @cached_property
-    def tally(self) -> Tally | None:
-        return self.training.learner.supply.tally()
+    def counts(self) -> Counts | None:
+        return self.trainer.learner.sampler.counts()
 
     @cached_property
     def certificate(self) -> Certificate | None:
         try:
-            return certificate_of(self.training, self.promise, self.learned)
+            return certificate_of(self.trainer, self.promise, self.learned)
         except ValueError as error:  # Data outside a declared range must not cost the policy.
             prefix = "" if isinstance(error, NoCertificate) else "no certificate: "
             self._reasons["certificate"] = f"{prefix}{error}"
@@ -91,16 +93,16 @@ class Assessment:
 
     @cached_property
     def estimate(self) -> Estimate | None:
-        problem, seed = self.problem, self.training.seed
-        if isinstance(problem, Log):
-            from retroq.guarantees.offline import estimate_learned  # SciPy is slow to import.
+        problem, seed = self.problem, self.trainer.seed
+        if isinstance(problem, LogData):
+            from retroq.evaluation.off_policy import estimate_learned  # SciPy is slow to import.
 
             return estimate_learned(problem, self._refit, self.learned.policy, seed)
         if isinstance(problem, MDP):
             return None
         _ = self.checkpoint  # Playing moves the env on.
         try:
-            act = partial(choose, Subject.of(problem), self.learned)
+            act = partial(choose, ProblemInfo.of(problem), self.learned)
             return estimate_by_playing(problem, act, seed)
         except Exception as error:  # Whatever the env does now must not cost the policy.
             return Estimate(
@@ -109,44 +111,42 @@ class Assessment:
 
     def _refit(self, rows: Bools) -> Any:
         """The policy that the same method learns from part of the log."""
-        training, log = self.training, self.problem
-        assert isinstance(log, Log)
-        if training.learner.one_pass:
-            return training.learner.conclude(log.tally(rows)).policy  # type: ignore[attr-defined]
+        trainer, log = self.trainer, self.problem
+        assert isinstance(log, LogData)
+        if trainer.learner.one_pass:
+            return trainer.learner.conclude(log.counts(rows)).policy  # type: ignore[attr-defined]
         names = ("state", "action", "reward", "next_state", "terminated")
         last = (log.last | ~np.append(rows[1:], False))[rows]
         part = replace(log, last=last, **{name: getattr(log, name)[rows] for name in names})
-        again = Training(
-            part, training.learner.method, training.seed, training.settings.given, False
-        )
-        for _ in again.advance_to(training.steps):
+        again = Trainer(part, trainer.learner.method, trainer.seed, trainer.settings.given, False)
+        for _ in again.advance_to(trainer.steps):
             pass
         return again.learner.snapshot()().policy
 
     @cached_property
     def evidence(self) -> Mapping[str, Array]:
-        if not isinstance(self.problem, Log) or is_continuous(self.problem):
+        if not isinstance(self.problem, LogData) or is_continuous(self.problem):
             return {}
-        assert self.tally is not None
-        return evidence(self.tally, self.learned.policy, self.problem.gamma)
+        assert self.counts is not None
+        return evidence(self.counts, self.learned.policy, self.problem.gamma)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         _ = self.value, self.solution, self.certificate
-        said = [*getattr(self.problem, "notes", ()), *self.training.learner.supply.notes]
-        if self.evidence and self.tally:
-            said += thin_evidence(self.tally, self.learned.policy, self.problem.actions)
+        said = [*getattr(self.problem, "notes", ()), *self.trainer.learner.sampler.notes]
+        if self.evidence and self.counts:
+            said += thin_evidence(self.counts, self.learned.policy, self.problem.actions)
         return *said, *map(sentence, self._reasons.values())
 
     @cached_property
     def curve(self) -> Mapping[str, Array]:
         """`mean_return` is that of the episodes since the last point, exploration included."""
-        points = self.training.points
+        points = self.trainer.points
         if not points:
             return self.earlier
         names = ("steps", "seconds", "episodes")
         curve = {name: np.array([getattr(point, name) for point in points]) for name in names}
-        before = self.training.origin
+        before = self.trainer.origin
         ended = np.diff(curve["episodes"], prepend=before.episodes)
         gained = np.diff([point.total_return for point in points], prepend=before.total_return)
         curve["mean_return"] = np.where(ended > 0, gained / np.maximum(ended, 1), np.nan)
@@ -175,11 +175,11 @@ class Assessment:
 
     @cached_property
     def checkpoint(self) -> Checkpoint | None:
-        return None if self.training.learner.one_pass else self.training.checkpoint()
+        return None if self.trainer.learner.one_pass else self.trainer.checkpoint()
 
     @cached_property
-    def log(self) -> Log | None:
-        problem, recording = self.problem, self.training.learner.supply.recording
-        if recording is None or not self.training.steps:
+    def log(self) -> LogData | None:
+        problem, recorder = self.problem, self.trainer.learner.sampler.recorder
+        if recorder is None or not self.trainer.steps:
             return None
-        return recording.log(problem.states, problem.actions, problem.gamma, problem.name)
+        return recorder.log(problem.states, problem.actions, problem.gamma, problem.name)

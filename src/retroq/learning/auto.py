@@ -2,9 +2,9 @@
 
 from retroq.learning.representations import is_continuous
 from retroq.learning.settings import Settings, described
-from retroq.problems.load import Problem
-from retroq.problems.log import Log
+from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
+from retroq.problems.problem import Problem
 from retroq.problems.simulator import Simulator
 
 _FOR_LOOPS = {"step_size", "period", "period_growth", "average", "initial", "exploration"}
@@ -26,7 +26,7 @@ def choose(problem: Problem, settings: Settings, certifying: bool) -> str:
     iid = given.get("sampling", getattr(problem, "sampling", None)) == "iid"
     if given.keys() & _FOR_LOOPS:
         return "periodic" if iid else "rer"
-    if isinstance(problem, Log):
+    if isinstance(problem, LogData):
         return "cautious" if is_table else "fitted"
     is_generative = isinstance(problem, MDP | Simulator) and given.get("sampling") != "trajectory"
     if is_table and certifying and is_generative and "distribution" not in given:

@@ -3,33 +3,37 @@
 from collections.abc import Callable
 
 from retroq.arrays import Ints
-from retroq.guarantees.promise import Promise
-from retroq.guarantees.stopping import sample_until_certified
+from retroq.evaluation.certificate import CertificateRequest
 from retroq.learning.assessment import certificate_of
+from retroq.learning.planners.allocation import sample_until_certified
 from retroq.learning.planners.directed import Directed
-from retroq.learning.training import Training, marks
-from retroq.problems.tally import Tally
+from retroq.learning.trainer import Trainer, marks
+from retroq.problems.counts import Counts
 
 
 def pursue(
-    training: Training, promise: Promise, epsilon: float, budget: int, tick: Callable[[], None]
+    trainer: Trainer,
+    promise: CertificateRequest,
+    epsilon: float,
+    budget: int,
+    tick: Callable[[], None],
 ) -> bool:
     """Learn until certified or out of budget, and say which. `tick` is called as it goes.
 
     A certificate holds at whichever time a run stops, so looking at it often costs no confidence.
     """
-    learner = training.learner
+    learner = trainer.learner
     if isinstance(learner, Directed):
-        return _direct(training, learner, promise, epsilon, budget, tick)
+        return _direct(trainer, learner, promise, epsilon, budget, tick)
 
     def is_proven() -> bool:
-        return certificate_of(training, promise, learner.snapshot()()).gap <= epsilon
+        return certificate_of(trainer, promise, learner.snapshot()()).gap <= epsilon
 
-    if learner.one_pass or training.steps >= budget:
+    if learner.one_pass or trainer.steps >= budget:
         return is_proven()
-    too_few = min(learner.supply.available.size, budget - 1)
-    for mark in marks(max(training.steps, too_few), budget):
-        for _ in training.run_to(mark):
+    too_few = min(learner.sampler.available.size, budget - 1)
+    for mark in marks(max(trainer.steps, too_few), budget):
+        for _ in trainer.run_to(mark):
             tick()
         if is_proven():
             return True
@@ -37,25 +41,25 @@ def pursue(
 
 
 def _direct(
-    training: Training,
+    trainer: Trainer,
     learner: Directed,
-    promise: Promise,
+    promise: CertificateRequest,
     epsilon: float,
     budget: int,
     tick: Callable[[], None],
 ) -> bool:
-    def draw(counts: Ints) -> Tally:
-        learner.wanted[:] = counts
-        if counts.any():
-            for _ in training.advance_to(min(training.steps + int(counts.sum()), budget)):
+    def draw(times: Ints) -> Counts:
+        learner.wanted[:] = times
+        if times.any():
+            for _ in trainer.advance_to(min(trainer.steps + int(times.sum()), budget)):
                 tick()
-            training.mark()
-        tally = learner.supply.tally()
-        assert tally is not None
-        return tally
+            trainer.mark()
+        counts = learner.sampler.counts()
+        assert counts is not None
+        return counts
 
     so_far = draw(learner.wanted)  # A resumed run first finishes the round that it was in.
     rounds = sample_until_certified(
-        draw, so_far, training.problem.gamma, epsilon=epsilon, budget=budget, **vars(promise)
+        draw, so_far, trainer.problem.gamma, epsilon=epsilon, budget=budget, **vars(promise)
     )
     return any(certificate.gap <= epsilon for _, certificate, _ in rounds)

@@ -16,10 +16,10 @@ from retroq.learning.parts.draws import streams
 from retroq.learning.parts.replay import Replay
 from retroq.learning.replaying import ORDERS, Pace
 from retroq.learning.representations import Representation, values_of
+from retroq.learning.samplers.choice import new_sampler
 from retroq.learning.schedules import read_behaviour, read_periods, read_step_size
 from retroq.learning.settings import Settings
-from retroq.learning.sources.supplies import new_supply
-from retroq.problems.load import Problem
+from retroq.problems.problem import Problem
 
 
 class LoopLearner(Learner):
@@ -30,7 +30,7 @@ class LoopLearner(Learner):
         pace = None
         if method in ORDERS:
             pace = Pace.read(settings, defaults.window, defaults.capacity, defaults.replay_ratio)
-        self.supply = supply = new_supply(
+        self.sampler = sampler = new_sampler(
             problem,
             settings,
             data_rng,
@@ -43,11 +43,11 @@ class LoopLearner(Learner):
         if method != "q":
             periods = read_periods(settings, defaults.period, defaults.first_period, problem.gamma)
         self.q = representation.build(
-            supply.available, supply.features, supply.acts or periods is None
+            sampler.available, sampler.features, sampler.acts or periods is None
         )
         step_size = read_step_size(
             settings,
-            supply,
+            sampler,
             defaults.step_size,
             representation.conditioning or 1.0,
             periods is not None,
@@ -59,7 +59,7 @@ class LoopLearner(Learner):
             learner = Diffused(learner, FADING if diffusion is None else diffusion, np.zeros(4))
         if pace:
             learner = Replay(pace.memory(method, settings, replay_rng), learner)
-        actor = read_behaviour(settings, supply, self.q, defaults.exploration, acting_rng)
+        actor = read_behaviour(settings, sampler, self.q, defaults.exploration, acting_rng)
         self.parts = actor, learner
         self._at_first = 0.0
         if problem.states is None and representation.map:  # No Q can be read before a step.
@@ -81,7 +81,7 @@ class LoopLearner(Learner):
 
     def snapshot(self) -> Callable[[], Learned]:
         weights = targets.answer_of(self.target, self.q.weights)
-        return self.ending(self.representation.snapshot(self.q, weights, self.supply))
+        return self.ending(self.representation.snapshot(self.q, weights, self.sampler))
 
     def updates(self) -> int:
         return targets.updates_of(self.target)
@@ -100,6 +100,6 @@ class LoopLearner(Learner):
     def default_steps(self) -> int:
         steps = super().default_steps()
         features = self.representation.features
-        if features is None or not self.supply.compiled:
+        if features is None or not self.sampler.compiled:
             return steps
         return max(10**6, steps // max(features.widest, 1))

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from retroq.api.run import Run
 from retroq.checks import count, number
-from retroq.guarantees.promise import Promise
+from retroq.evaluation.certificate import CertificateRequest
+from retroq.io.records import Unsaved
 from retroq.learning.assessment import Assessment
-from retroq.learning.training import Training
-from retroq.problems.load import Problem
-from retroq.problems.log import Log
-from retroq.results.encoding import Unsaved
-from retroq.results.run import Known, Run, Subject
+from retroq.learning.trainer import Trainer
+from retroq.problems.log import LogData
+from retroq.problems.problem import Problem
+from retroq.run import Known, ProblemInfo
 
 _GOALS = ("steps", "epsilon", "delta", "reward_range", "return_range")
 """What may change when a run is resumed."""
@@ -32,7 +33,7 @@ class Course:
         if earlier:
             request = _continued(earlier, problem, request)
         self.request, self.source, self.earlier = request, source, earlier
-        self.promise = Promise.of(problem, request)
+        self.promise = CertificateRequest.of(problem, request)
         self.epsilon = request.get("epsilon")
         if self.epsilon is not None:
             self.epsilon = number("epsilon", self.epsilon, 0, strict=True)
@@ -42,51 +43,53 @@ class Course:
         method = earlier.method if earlier else request.get("method", "auto")
         if method == "directed" and self.epsilon is None:
             raise ValueError("method 'directed' samples until it is certified, so give epsilon")
-        self.training = Training(
+        self.trainer = Trainer(
             problem, method, request.get("seed", 0), settings, certifying=self.epsilon is not None
         )
-        usual = self.training.learner.default_steps() * (1 if self.epsilon is None else _BUDGET)
+        usual = self.trainer.learner.default_steps() * (1 if self.epsilon is None else _BUDGET)
         self.total = count("steps", request.get("steps", usual))
         self.stopped = "unfinished"
         if earlier and (checkpoint := earlier.findings.checkpoint):
             if self.total < earlier.steps:
                 raise ValueError(f"steps counts the whole run, which has taken {earlier.steps:,}")
-            self.training.restore(checkpoint, earlier.steps, earlier.seconds)
+            self.trainer.restore(checkpoint, earlier.steps, earlier.seconds)
         if self.promise.reward_range is not None or self.promise.return_range is not None:
-            self.training.learner.supply.keep_counts()
+            self.trainer.learner.sampler.keep_counts()
 
     def follow(self, tick: Callable[[], None]) -> None:
         """Learn to the end. `tick` is called between chunks, and may raise to stop."""
         if self.epsilon is not None:
             from retroq.learning.certified import pursue
 
-            proven = pursue(self.training, self.promise, self.epsilon, self.total, tick)
+            proven = pursue(self.trainer, self.promise, self.epsilon, self.total, tick)
             self.stopped = "certified" if proven else "budget"
             return
-        if not self.training.learner.one_pass:
-            for _ in self.training.run_to(self.total):
+        if not self.trainer.learner.one_pass:
+            for _ in self.trainer.run_to(self.total):
                 tick()
         self.stopped = "finished"
 
     def result(self) -> Run:
-        training, learner, problem = self.training, self.training.learner, self.training.problem
+        trainer, learner, problem = self.trainer, self.trainer.learner, self.trainer.problem
         began = time.perf_counter()
-        training.check()
-        learner.supply.pause()
+        trainer.check()
+        learner.sampler.pause()
         learned = learner.snapshot()()
         earlier = self.earlier.curve if self.earlier else {}
         return Run(
-            problem=Subject.of(problem),
+            problem=ProblemInfo.of(problem),
             learned=learned,
-            findings=Assessment(training, learned, self.promise, earlier),
+            findings=Assessment(trainer, learned, self.promise, earlier),
             method=learner.method,
-            settings=dict(training.settings.taken),
+            settings=dict(trainer.settings.taken),
             request=self.request,
             source=self.source,
-            seed=training.seed,
-            steps=len(problem) if isinstance(problem, Log) and learner.one_pass else training.steps,
+            seed=trainer.seed,
+            steps=len(problem)
+            if isinstance(problem, LogData) and learner.one_pass
+            else trainer.steps,
             updates=learner.updates(),
-            seconds=training.seconds + time.perf_counter() - began,
+            seconds=trainer.seconds + time.perf_counter() - began,
             stopped=self.stopped,
         )
 

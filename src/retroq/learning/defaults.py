@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from retroq.learning.representations import Representation
-from retroq.problems.log import Log
+from retroq.problems.log import LogData
 
 _CAPACITY = 100_000
 _CACHED_FEATURES = 10_000_000  # The default buffer keeps no more than so many.
@@ -28,7 +28,7 @@ def defaults_for(method: str, representation: Representation) -> Defaults:
         width = representation.map.width if representation.map else 1
         capacity = min(_CAPACITY, _CACHED_FEATURES // width)
         # The built-in ones learn fastest with an online target, on data that follow the policy.
-        online = representation.named and method != "periodic" and not isinstance(problem, Log)
+        online = representation.named and method != "periodic" and not isinstance(problem, LogData)
         length = 1 if online else 1000
         return Defaults("normalised", [0.5, 0.02, 20_000], length, 1000, window, capacity)
     pairs = len(problem.states) * len(problem.actions)

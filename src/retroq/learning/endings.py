@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from retroq.functions.learned import Learned
-from retroq.problems.tally import Tally
+from retroq.problems.counts import Counts
 
 _TIE = 0.01
 """Learned values this close to the best, relative to it, count as equal."""
 
 
-def heading_for_the_end(learned: Learned, tally: Tally | None) -> Learned:
+def heading_for_the_end(learned: Learned, counts: Counts | None) -> Learned:
     """The greedy policy, except where by the outcomes seen it could never end the episode.
 
     There it takes the way out that gives up the least Q, if that is worth more than a free loop.
@@ -24,14 +24,14 @@ def heading_for_the_end(learned: Learned, tally: Tally | None) -> Learned:
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import dijkstra
 
-    if tally is None or learned.q is None or learned.policy is None:
+    if counts is None or learned.q is None or learned.policy is None:
         return learned
-    end = tally.n_states
-    state, action = np.divmod(tally.pairs, tally.n_actions)
+    end = counts.n_states
+    state, action = np.divmod(counts.pairs, counts.n_actions)
     best = learned.q.max(axis=1)[state]
     value = learned.q[state, action]
     usable = np.isfinite(value) & (value >= np.minimum(best - _TIE * np.abs(best), 0))
-    after = np.where(tally.terminated, end, tally.successors)[usable]
+    after = np.where(counts.terminated, end, counts.successors)[usable]
     state, action = state[usable], action[usable]
     regret = (best[usable] - value[usable]) / (np.abs(best[usable]).max(initial=0) or 1)
     cost = np.where(action == learned.policy[state], 1e-6 / (end + 1), 1e-6 + regret)

@@ -7,14 +7,14 @@ import numpy as np
 
 from retroq.functions.learned import Learned
 from retroq.learning.endings import heading_for_the_end
-from retroq.learning.sources.supply import Supply
-from retroq.problems.log import Log
+from retroq.learning.samplers.sampler import Sampler
+from retroq.problems.log import LogData
 
 
 class Learner:
     """Its result depends on the seed and the number of steps, never on how they are divided."""
 
-    supply: Supply
+    sampler: Sampler
     parts: Any = ()
     """A tree of tuples, whose writeable arrays are all the state that a checkpoint needs."""
     method: str
@@ -31,29 +31,29 @@ class Learner:
 
     def ending(self, learned: Callable[[], Learned]) -> Callable[[], Learned]:
         """A snapshot of a greedy policy, which at γ = 1 must also head for the episode's end."""
-        if self.supply.problem.gamma < 1:
+        if self.sampler.problem.gamma < 1:
             return learned
-        tally = self.supply.frozen_tally()
-        return lambda: heading_for_the_end(learned(), tally())
+        counts = self.sampler.frozen_counts()
+        return lambda: heading_for_the_end(learned(), counts())
 
     def advance(self, steps: int) -> None:
-        self.supply.pump(self.draw, steps)
+        self.sampler.pump(self.draw, steps)
 
     def updates(self) -> int | None:
         return None
 
     def size(self) -> int:
         """Roughly how many numbers a snapshot copies."""
-        return self.supply.available.size
+        return self.sampler.available.size
 
     def magnitude(self) -> float:
         """The largest |Q|, or something like it, for noticing divergence."""
         return 0.0
 
     def default_steps(self) -> int:
-        if not self.supply.compiled:
+        if not self.sampler.compiled:
             return 200_000
-        if isinstance(self.supply.problem, Log):
-            return int(np.clip(5 * len(self.supply.problem), 10**7, 10**9))
-        finite = self.supply.problem.states is not None
-        return int(np.clip(100 * self.supply.available.size, 10**7, 10**9)) if finite else 10**6
+        if isinstance(self.sampler.problem, LogData):
+            return int(np.clip(5 * len(self.sampler.problem), 10**7, 10**9))
+        finite = self.sampler.problem.states is not None
+        return int(np.clip(100 * self.sampler.available.size, 10**7, 10**9)) if finite else 10**6

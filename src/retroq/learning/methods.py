@@ -8,7 +8,7 @@ from retroq.checks import choice
 if TYPE_CHECKING:
     from retroq.learning.learner import Learner
     from retroq.learning.settings import Settings
-    from retroq.problems.load import Problem
+    from retroq.problems.problem import Problem
 
 
 LOOP = "composed:LoopLearner"
@@ -20,11 +20,11 @@ METHODS = {
     "cautious": "planners.planner:Planner",
     "directed": "planners.directed:Directed",
     "fitted": "planners.fitted:Fitted",
-    "double": "rivals.double:Double",
-    "phased": "rivals.phased:Phased",
-    "delayed": "rivals.delayed:Delayed",
-    "primal-dual": "rivals.primal_dual:PrimalDual",
-    "variance-reduced": "rivals.variance_reduced:VarianceReduced",
+    "double": "baselines.double:Double",
+    "phased": "baselines.phased:Phased",
+    "delayed": "baselines.delayed:Delayed",
+    "primal-dual": "baselines.primal_dual:PrimalDual",
+    "variance-reduced": "baselines.variance_reduced:VarianceReduced",
 }
 """The `module:name`, in this folder, of a callable (method, problem, settings, seed) -> Learner."""
 

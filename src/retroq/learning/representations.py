@@ -12,10 +12,10 @@ from retroq.functions.learned import Learned
 from retroq.functions.linear import Linear, tabulate
 from retroq.functions.projection import FeatureMap, Projection
 from retroq.functions.table import Table, new_table
+from retroq.learning.samplers.sampler import Sampler
 from retroq.learning.settings import Settings
-from retroq.learning.sources.supply import Supply
-from retroq.problems.load import Problem
-from retroq.problems.log import Log
+from retroq.problems.log import LogData
+from retroq.problems.problem import Problem
 from retroq.problems.spaces import Space
 
 _MAP_OPTIONS = {"tiles": ("tilings", "tiles"), "fourier": ("fourier_order",)}
@@ -24,7 +24,7 @@ _MOST_DIMENSIONS = 1000
 
 def is_continuous(problem: Problem) -> bool:
     """Whether states are too seldom seen twice for a table to learn anything."""
-    if not isinstance(problem, Log):
+    if not isinstance(problem, LogData):
         return problem.states is None
     points = problem.observations
     mostly_new = problem.n_states > len(problem) / 2
@@ -33,7 +33,7 @@ def is_continuous(problem: Problem) -> bool:
 
 def points_of(problem: Problem) -> Floats | None:
     """(S, k): the numbers behind each finite state, if it has any."""
-    if isinstance(problem, Log):
+    if isinstance(problem, LogData):
         return problem.observations
     if (grid := getattr(problem, "grid", None)) is not None:
         return grid.cells.astype(np.float64)
@@ -82,15 +82,17 @@ class Representation:
             weights = self._level(float(self.settings.taken["initial"]), features.n_weights)
         return Linear(weights, np.zeros(len(weights)), available, features.rows)
 
-    def snapshot(self, q: Table | Linear, weights: Floats, supply: Supply) -> Callable[[], Learned]:
+    def snapshot(
+        self, q: Table | Linear, weights: Floats, sampler: Sampler
+    ) -> Callable[[], Learned]:
         if isinstance(q, Table):
-            return partial(Learned.greedy, weights, supply.allowed())
+            return partial(Learned.greedy, weights, sampler.allowed())
         function = Projection(self.map, weights) if self.map else None
         if self.problem.states is None:
             return partial(Learned, function=function, weights=weights)
-        if not isinstance(self.problem, Log):
+        if not isinstance(self.problem, LogData):
             function = None  # Every state is in the table.
-        available = supply.allowed()
+        available = sampler.allowed()
         return lambda: Learned.greedy(
             values_of(q._replace(weights=weights), len(available)),
             available,
@@ -117,7 +119,7 @@ class Representation:
         problem = self.problem
         if not (self.named or callable(self.given)):
             return array_features(self.given, n_states, len(problem.actions))
-        points = points_of(problem) if self.named or isinstance(problem, Log) else None
+        points = points_of(problem) if self.named or isinstance(problem, LogData) else None
         if points is not None:
             self.map = self._map_of(Space.around(points))
             self.map.scale.axes["seen"] = np.inf  # These bounds are the states' own.

@@ -8,8 +8,8 @@ from retroq.arrays import Array
 from retroq.learning.parts.behaviour import EpsilonGreedy, new_behaviour
 from retroq.learning.parts.step_sizes import Clocked, Constant, Normalised, PerVisit, Polynomial
 from retroq.learning.parts.targets import Periods, new_periods
+from retroq.learning.samplers.sampler import Sampler
 from retroq.learning.settings import Settings
-from retroq.learning.sources.supply import Supply
 
 POLYNOMIAL_POWER = 0.7
 NORMALISED_STEP = 0.1
@@ -26,7 +26,7 @@ def growth_rate(gamma: float, power: float) -> float:
 
 
 def read_step_size(
-    settings: Settings, supply: Supply, default: Any, conditioning: float, frozen: bool = False
+    settings: Settings, sampler: Sampler, default: Any, conditioning: float, frozen: bool = False
 ) -> Any:
     """A frozen target passes news on only once a period, so rescaled steps stay twice as long."""
     chosen = settings.take("step_size", default)
@@ -39,23 +39,23 @@ def read_step_size(
     if chosen == "polynomial":
         return Polynomial(POLYNOMIAL_POWER)
     if chosen == "paper":
-        return _from_paper(supply)
+        return _from_paper(sampler)
     horizon = (
-        (1 + frozen) * effective_horizon(supply.problem.gamma) if chosen == "rescaled" else 1.0
+        (1 + frozen) * effective_horizon(sampler.problem.gamma) if chosen == "rescaled" else 1.0
     )
     return PerVisit(horizon * conditioning)
 
 
-def _from_paper(supply: Supply) -> Clocked:
+def _from_paper(sampler: Sampler) -> Clocked:
     """β = 2/c and λ = 16L/c², with c and L the least and greatest of d (uniform, if not given)."""
-    if supply.problem.states is None:
+    if sampler.problem.states is None:
         raise ValueError("step_size='paper' needs finite states")
     d = (
-        supply.available / supply.available.sum()
-        if supply.distribution is None
-        else supply.distribution
+        sampler.available / sampler.available.sum()
+        if sampler.distribution is None
+        else sampler.distribution
     )
-    least, greatest = float(d[supply.available].min()), float(d.max())
+    least, greatest = float(d[sampler.available].min()), float(d.max())
     if least == 0:
         raise ValueError("step_size='paper' needs a distribution that is above 0 on every pair")
     return Clocked(2 / least, 16 * greatest / least**2)
@@ -77,9 +77,9 @@ def read_periods(
 
 
 def read_behaviour(
-    settings: Settings, supply: Supply, q: Any, default: Any, rng: Array
+    settings: Settings, sampler: Sampler, q: Any, default: Any, rng: Array
 ) -> EpsilonGreedy:
     """Where the supply chooses the actions itself, the behaviour is never asked."""
-    schedule = settings.take("exploration", default) if supply.acts else 1.0
+    schedule = settings.take("exploration", default) if sampler.acts else 1.0
     start, end, steps = schedule if isinstance(schedule, list) else (schedule, schedule, 1)
     return new_behaviour(q, start, end, steps, rng)

@@ -11,7 +11,7 @@ from retroq.checks import count, discount, number
 from retroq.problems.grid import Grid
 from retroq.problems.labels import Labels
 from retroq.problems.mdp import MDP
-from retroq.problems.outcomes import Outcomes, check_size
+from retroq.problems.outcomes import OutcomeTable, check_size
 
 MAZE = (
     "S...#...",
@@ -42,7 +42,7 @@ def garnet(
     after = rng.integers(states - successors + 1, size=(pairs, successors), dtype=np.int32)
     after.sort(axis=1)
     after += np.arange(successors, dtype=np.int32)
-    outcomes = Outcomes(
+    outcomes = OutcomeTable(
         Labels(range(states), "state"),
         Labels(range(actions), "action"),
         offsets=np.arange(pairs + 1) * successors,

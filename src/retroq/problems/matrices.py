@@ -9,7 +9,7 @@ import numpy as np
 from retroq.arrays import Bools, Floats, Ints, flags, indices, numbers, offsets_of, spans
 from retroq.checks import choice
 from retroq.problems.labels import Labels
-from retroq.problems.outcomes import Outcomes, check_size
+from retroq.problems.outcomes import OutcomeTable, check_size
 
 
 def read_matrices(
@@ -20,7 +20,7 @@ def read_matrices(
     available: Any,
     states: Any,
     actions: Any,
-) -> Outcomes:
+) -> OutcomeTable:
     """Unchecked outcomes, which may share memory with the arguments."""
     choice("axes", axes, ("san", "asn"))
     matrix = _by_pair("P", transitions, axes)
@@ -32,7 +32,7 @@ def read_matrices(
     offsets, successors, probabilities = _rows(matrix, (allowed & ~ended).ravel(), ended)
     paid = _rewards(rewards, axes, shape, offsets, successors, allowed & ~ended, labels)
     terminated = np.zeros(len(successors), bool)
-    outcomes = Outcomes(*labels, offsets, successors, probabilities, paid, terminated)
+    outcomes = OutcomeTable(*labels, offsets, successors, probabilities, paid, terminated)
     if (empty := allowed & ~outcomes.available).any():
         raise ValueError(
             f"{outcomes.name_pair(int(empty.argmax()))}: the probabilities sum to 0, not 1. "
@@ -179,7 +179,7 @@ def _terminal(given: Any, n_states: int) -> Bools:
     return mask
 
 
-def detached(outcomes: Outcomes, transitions: Any, copy: bool) -> Outcomes:
+def detached(outcomes: OutcomeTable, transitions: Any, copy: bool) -> OutcomeTable:
     """Outcomes that a later write to the caller's matrix cannot change: copied, or locked."""
     successors, probabilities = outcomes.successors, outcomes.probabilities
     # Only a sparse matrix is ever read in place, and then through a view.

@@ -11,7 +11,7 @@ from retroq.checks import count, discount
 from retroq.problems.grid import Grid
 from retroq.problems.labels import Labels, amount
 from retroq.problems.matrices import detached, read_matrices
-from retroq.problems.outcomes import SUM_TOLERANCE, Outcomes, check_size, wrong_sum
+from retroq.problems.outcomes import SUM_TOLERANCE, OutcomeTable, check_size, wrong_sum
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -154,7 +154,7 @@ class MDP:
         offsets = offsets_of(np.bincount(pair, minlength=len(states) * len(actions)))
         order = np.argsort(pair, kind="stable")
         ordered: list[Array] = [column[order] for column in columns]
-        outcomes = Outcomes(states, actions, offsets, *ordered).checked().with_ends()
+        outcomes = OutcomeTable(states, actions, offsets, *ordered).checked().with_ends()
         if time_limit is not None:
             time_limit = count("time_limit", time_limit)
         model = cls.from_outcomes(outcomes, gamma, start, name)
@@ -173,7 +173,7 @@ class MDP:
         return table_of(env, gamma)
 
     @classmethod
-    def from_outcomes(cls, outcomes: Outcomes, gamma: float, start: Any, name: str) -> "MDP":
+    def from_outcomes(cls, outcomes: OutcomeTable, gamma: float, start: Any, name: str) -> "MDP":
         """A model that takes over the arrays of outcomes which are already checked."""
         paid, by_pair = outcomes.rewards, outcomes.rewards.ndim == 2
         expected = paid if by_pair else sums_over(outcomes.offsets, outcomes.probabilities * paid)

@@ -40,7 +40,7 @@ def wrong_sum(total: float) -> str:
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class OutcomeTable:
     """Outcomes grouped by pair. No method writes to an array that it was given."""
 
     states: Labels
@@ -60,7 +60,7 @@ class Outcomes:
         state, action = divmod(int(pair), len(self.actions))
         return f"state {self.states[state]!r}, action {self.actions[action]!r}"
 
-    def checked(self) -> "Outcomes":
+    def checked(self) -> "OutcomeTable":
         """The same outcomes, less the impossible ones, with probabilities that sum to 1."""
         if not len(self.successors):
             raise ValueError("the model has no transitions")
@@ -80,7 +80,7 @@ class Outcomes:
         pair = first if bad.ndim == 2 else int(np.searchsorted(self.offsets, first, "right")) - 1
         raise ValueError(f"{self.name_pair(pair)}: {rule}, not {values.flat[first]}")
 
-    def _normalised(self) -> "Outcomes":
+    def _normalised(self) -> "OutcomeTable":
         with np.errstate(over="ignore"):
             sums = sums_over(self.offsets, self.probabilities)
         sums[~self.available.ravel()] = 1
@@ -94,11 +94,11 @@ class Outcomes:
             self, probabilities=self.probabilities / np.repeat(sums, np.diff(self.offsets))
         )
 
-    def only(self, keep: Bools) -> "Outcomes":
+    def only(self, keep: Bools) -> "OutcomeTable":
         kept = np.flatnonzero(keep)
         return self._taken(kept, np.searchsorted(kept, self.offsets))
 
-    def _taken(self, positions: Ints, offsets: Ints) -> "Outcomes":
+    def _taken(self, positions: Ints, offsets: Ints) -> "OutcomeTable":
         return replace(
             self,
             offsets=offsets,
@@ -108,7 +108,7 @@ class Outcomes:
             terminated=self.terminated[positions],
         )
 
-    def with_ends(self) -> "Outcomes":
+    def with_ends(self) -> "OutcomeTable":
         """Terminate every outcome that enters a state where nothing more can happen."""
         by_state = np.ascontiguousarray(self.offsets[:: len(self.actions)])
         ends = by_state[1:] == by_state[:-1]

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import retroq as rq
 from retroq.learning.divergence import Diverged
-from retroq.learning.training import Training
+from retroq.learning.trainer import Trainer
 from retroq.problems.builtin import chain, garnet
 
 SMALL = (16,)
@@ -145,14 +145,14 @@ def test_own_model_keeps_to_masks_and_is_saved_and_resumed(tmp_path):
 
 def test_pictures_are_stored_once_as_bytes_and_learned_from():
     env = Pixels()
-    training = Training(
+    trainer = Trainer(
         rq.load(env, 0.5), "replay", 0, {"network": SMALL, "capacity": 1000, "batch": 16}
     )
-    list(training.advance_to(8000))
-    stored = training.learner.supply.observations
+    list(trainer.advance_to(8000))
+    stored = trainer.learner.sampler.observations
     assert stored.dtype == np.uint8
     assert 1500 <= stored.any(axis=1).sum() < 1600  # Two transitions show three pictures.
-    function = training.learner.snapshot()().function
+    function = trainer.learner.snapshot()().function
     found = [function(env.picture(side, 0))[:2] for side in (0, 1)]
     np.testing.assert_allclose(found, GUESS_Q, atol=0.05)
 
@@ -207,11 +207,11 @@ def test_a_log_of_numbers_gives_a_policy_for_states_that_it_never_saw(tmp_path):
 
 def test_results_do_not_depend_on_chunks():
     def after(*totals):
-        training = Training(rq.load("CartPole-v1"), "replay", 3, {"network": SMALL})
+        trainer = Trainer(rq.load("CartPole-v1"), "replay", 3, {"network": SMALL})
         for total in totals:
-            training.learner.advance(total - training.steps)
-            training.steps = total
-            answer = training.learner.snapshot()()
+            trainer.learner.advance(total - trainer.steps)
+            trainer.steps = total
+            answer = trainer.learner.snapshot()()
         return answer.function.flat
 
     np.testing.assert_array_equal(after(1, 127, 128, 129, 500, 501, 2100), after(2100))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from retroq.functions.architectures import BuiltIn, _patches
 from retroq.functions.inputs import new_inputs
-from retroq.functions.network import Design, Network, forward_of
+from retroq.functions.network import Network, NetworkSpec, forward_of
 from retroq.learning.deep.queue import Queue, new_batches
 from retroq.learning.deep.update import Rule, compiled
 from retroq.learning.parts.replay import PICK
@@ -75,7 +75,7 @@ def test_updates_match_a_loop_over_transitions(double, diffusion, seed, count, h
 @given(seeds, st.sampled_from([(), (7,), (20, 3)]))
 def test_the_compiled_perceptron_is_the_network_that_jax_trains(seed, hidden):
     rng = np.random.default_rng(seed)
-    design = Design(hidden, Space.from_gymnasium(spaces.Box(-9, 9, (5,))), 3, False, 0)
+    design = NetworkSpec(hidden, Space.from_gymnasium(spaces.Box(-9, 9, (5,))), 3, False, 0)
     weights = rng.normal(size=design.model.n_weights).astype(np.float32)
     x = rng.normal(size=(4, 5)).astype(np.float32)
     found = Network(design, weights, design.inputs.moments, 1.0).values(x)
@@ -96,7 +96,7 @@ def test_patches_are_the_windows_of_a_convolution(size, stride):
     "shape", [(5, 5), (10, 10, 4), (4, 84, 84), (210, 160, 3), (7, 300), (2, 9, 13), (8, 8, 12)]
 )
 def test_pictures_of_any_layout_are_convolved(shape):
-    design = Design([8], Space.from_gymnasium(spaces.Box(0, 255, shape, np.uint8)), 3, True, 0)
+    design = NetworkSpec([8], Space.from_gymnasium(spaces.Box(0, 255, shape, np.uint8)), 3, True, 0)
     model, x = design.model, np.zeros((2, design.width), np.float32)
     assert model.convolves
     assert jax.eval_shape(model.apply, model.first_weights(0, 1), x).shape == (2, 3)

@@ -6,9 +6,9 @@ from fractions import Fraction
 import numpy as np
 
 from retroq import bounds
+from retroq.api.learn import learn
 from retroq.experiments.reproduction import misprints
 from retroq.experiments.reproduction.study import Claim, Study, holds
-from retroq.learning.learn import learn
 from retroq.problems.linear_mdp import linear_mdp
 
 _ROUNDING = 1e-10

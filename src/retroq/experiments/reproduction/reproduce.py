@@ -6,8 +6,8 @@ from pathlib import Path
 
 from retroq.experiments.reproduction import contraction, lemmas, orders, periods, rates, samples
 from retroq.experiments.reproduction.study import Claim, Study
-from retroq.problems.files.writing import write_csv
-from retroq.results.folders import check_free, staging
+from retroq.io.folders import check_free, staging
+from retroq.io.writing import write_csv
 
 _STUDIES: dict[str, tuple[str, Callable[[bool], Study]]] = {
     "contraction": ("The contraction of a window of replay", contraction.study),

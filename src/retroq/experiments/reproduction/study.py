@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from retroq.arrays import Floats
-from retroq.learning.training import Training
+from retroq.learning.trainer import Trainer
 from retroq.problems.mdp import MDP
 
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
@@ -44,11 +44,11 @@ def watch(
     mdp: MDP, method: str, seed: int, marks: Iterable[int], **settings: Any
 ) -> Iterator[Floats]:
     """Q after each of so many steps of the library's learner."""
-    training = Training(mdp, method, seed, settings)
+    trainer = Trainer(mdp, method, seed, settings)
     for mark in marks:
-        for _ in training.advance_to(int(mark)):
+        for _ in trainer.advance_to(int(mark)):
             pass
-        q = training.learner.snapshot()().q
+        q = trainer.learner.snapshot()().q
         assert q is not None
         yield q
 

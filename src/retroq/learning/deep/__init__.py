@@ -7,7 +7,7 @@ updating, it queues each batch, and JAX takes a full queue in one call while the
 from retroq.functions.architectures import require_jax
 from retroq.learning.learner import Learner
 from retroq.learning.settings import Settings
-from retroq.problems.load import Problem
+from retroq.problems.problem import Problem
 
 
 def new_learner(method: str, problem: Problem, settings: Settings, seed: int) -> Learner:

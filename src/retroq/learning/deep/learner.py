@@ -9,25 +9,25 @@ import numpy as np
 from retroq.arrays import Array
 from retroq.callbacks import Callback
 from retroq.functions.learned import Learned
-from retroq.functions.network import Design, Network, forward_of
+from retroq.functions.network import Network, NetworkSpec, forward_of
 from retroq.functions.perceptron import new_perceptron
 from retroq.learning import loop
 from retroq.learning.deep.acting import Acting, Persistent
 from retroq.learning.deep.queue import Queue, new_batches, revise_all
 from retroq.learning.deep.states import view_of
-from retroq.learning.deep.trainer import Trainer
 from retroq.learning.deep.update import Rule
+from retroq.learning.deep.updater import Updater
 from retroq.learning.divergence import Diverged
 from retroq.learning.learner import Learner
 from retroq.learning.parts.draws import streams
 from retroq.learning.parts.replay import PICK, Memory
 from retroq.learning.parts.targets import Periods, new_periods
 from retroq.learning.replaying import ORDERS, Pace
+from retroq.learning.samplers.choice import new_sampler
 from retroq.learning.schedules import read_behaviour, read_periods, read_step_size
 from retroq.learning.settings import Settings
-from retroq.learning.sources.supplies import new_supply
-from retroq.problems.load import Problem
-from retroq.problems.log import Log
+from retroq.problems.log import LogData
+from retroq.problems.problem import Problem
 
 STEP_SIZE = 3e-3
 OWN_STEP_SIZE = 1e-3  # A user's model may lack the LayerNorm that makes larger steps safe.
@@ -55,14 +55,14 @@ class NetworkLearner(Learner):
         space, self.points = view_of(problem)
         network, rescale = settings.take("network"), settings.take("rescale", True)
         key = int(weights_rng[0]) >> 33
-        self.design = Design(network, space, len(problem.actions), rescale, key)
-        self.generalises = not (isinstance(problem, Log) and space.leaves[0].categorical)
+        self.design = NetworkSpec(network, space, len(problem.actions), rescale, key)
+        self.generalises = not (isinstance(problem, LogData) and space.leaves[0].categorical)
         pace, batch = _NO_REPLAY, 1
         if method in ORDERS:
             room = max(1000, _BUFFER_BYTES // (space.size * space.dtype.itemsize))
             pace = Pace.read(settings, WINDOW, min(CAPACITY, room), REPLAY_RATIO)
             batch = settings.take("batch", BATCH)
-        self.supply = new_supply(
+        self.sampler = new_sampler(
             problem,
             settings,
             data_rng,
@@ -73,14 +73,14 @@ class NetworkLearner(Learner):
         self._callbacks = Callback(self._flush), Callback(self._evaluate)
         memory = pace.memory(method if method in ORDERS else "replay", settings, replay_rng)
         self.queue = self._new_queue(memory, batch, _periods(method, problem, settings), settings)
-        self.trainer = trainer = self._new_trainer(method, settings)
+        self.updater = updater = self._new_updater(method, settings)
         self.acting = self._new_acting()
         self._sent = None if method in _IGNORE_ERRORS else np.zeros_like(self.queue.positions)
         actor = self._new_actor(settings, acting_rng)
-        self.parts = actor, self.queue, trainer.state, trainer.mean, trainer.done, self._sent
+        self.parts = actor, self.queue, updater.state, updater.mean, updater.done, self._sent
 
     def _new_queue(self, memory: Memory, batch: int, periods: Periods, settings: Settings) -> Queue:
-        supply, design = self.supply, self.design
+        sampler, design = self.sampler, self.design
         if isinstance(settings.given.get("step_size"), str):
             raise ValueError("a network's step_size is a number, or (β, λ) for β/(λ+t)")
         if batch * len(memory.picks) > _MOST_PICKS:
@@ -93,23 +93,23 @@ class NetworkLearner(Learner):
             batches,
             np.zeros(batches.paid.shape, np.uint32),
             np.zeros(1, np.int64),
-            supply.observations if self.points is None else self.points,
-            supply.available,
+            sampler.observations if self.points is None else self.points,
+            sampler.available,
             design.inputs,
             np.array([1.0, 0.0]),
             design.rescale,
             periods,
-            read_step_size(settings, supply, step_size, 1.0),
-            supply.problem.gamma,
+            read_step_size(settings, sampler, step_size, 1.0),
+            sampler.problem.gamma,
             self._callbacks[0].address,
         )
 
-    def _new_trainer(self, method: str, settings: Settings) -> Trainer:
+    def _new_updater(self, method: str, settings: Settings) -> Updater:
         model, diffuses = self.design.model, method == "ebu"
         double = method != "q" and settings.take("double", True)
         rule = Rule(model, settings.take("optimiser", "adam"), double, diffuses)
         weights = model.first_weights(self.design.seed, self.design.space.size)
-        return Trainer(
+        return Updater(
             rule,
             rule.first_state(weights, self.queue.positions.shape),
             huber=settings.take("huber") or np.inf,
@@ -126,30 +126,30 @@ class NetworkLearner(Learner):
             queue.available,
             queue.observations,
             design.inputs,
-            new_perceptron(sizes or (design.width,), self.trainer.state.online.copy()),
+            new_perceptron(sizes or (design.width,), self.updater.state.online.copy()),
             0 if sizes else self._callbacks[1].address,
         )
 
     def _new_actor(self, settings: Settings, rng: Array) -> Persistent:
-        supply, lanes = self.supply, len(self.supply.walks)
+        sampler, lanes = self.sampler, len(self.sampler.walks)
         exploration = EXPLORATION if self.points is None else FINITE_EXPLORATION
         return Persistent(
-            read_behaviour(settings, supply, self.acting, exploration, rng),
-            settings.take("persistence", PERSISTENCE) if supply.acts else 1,
-            supply.walks,
+            read_behaviour(settings, sampler, self.acting, exploration, rng),
+            settings.take("persistence", PERSISTENCE) if sampler.acts else 1,
+            sampler.walks,
             np.zeros((lanes, 2), np.int64),
             np.array([lanes - 1]),
         )
 
     def _flush(self, *_: int) -> int:
-        trainer, queue = self.trainer, self.queue
-        trainer.wait()
-        self.acting.perceptron.weights[:], self._on_device = trainer.state.online, None
+        updater, queue = self.updater, self.queue
+        updater.wait()
+        self.acting.perceptron.weights[:], self._on_device = updater.state.online, None
         if self._sent is not None:
-            if trainer.done[0]:
-                revise_all(queue.memory.order, self._sent, trainer.state.errors)
+            if updater.done[0]:
+                revise_all(queue.memory.order, self._sent, updater.state.errors)
             self._sent[:] = queue.positions
-        trainer.start(queue.batches, self._unit)
+        updater.start(queue.batches, self._unit)
         return 0
 
     def _evaluate(self, *_: int) -> int:
@@ -168,12 +168,12 @@ class NetworkLearner(Learner):
         drawn = loop.run(source, self.parts[0], self.queue, steps)
         for callback in self._callbacks:
             callback.reraise()
-        self.trainer.wait()
+        self.updater.wait()
         return drawn
 
     def snapshot(self) -> Callable[[], Learned]:
         queue = self.queue
-        weights = self.trainer.answer(queue.batches, int(queue.queued[0]), self._unit)
+        weights = self.updater.answer(queue.batches, int(queue.queued[0]), self._unit)
         if not np.isfinite(weights).all():
             raise Diverged(
                 "the run diverged: the network's weights reached infinity. Use a smaller "
@@ -182,9 +182,11 @@ class NetworkLearner(Learner):
         network = Network(self.design, weights, queue.inputs.moments.copy(), self._unit)
         if (points := self.points) is None:
             return lambda: Learned(function=network, weights=network.weights)
-        available = self.supply.allowed()
+        available = self.sampler.allowed()
         # Only a log leaves states out of its table.
-        function = network if isinstance(self.supply.problem, Log) and self.generalises else None
+        function = (
+            network if isinstance(self.sampler.problem, LogData) and self.generalises else None
+        )
         return self.ending(
             lambda: Learned.greedy(
                 network.values(points), available, function=function, weights=network.weights
@@ -192,15 +194,15 @@ class NetworkLearner(Learner):
         )
 
     def updates(self) -> int:
-        return int(self.trainer.done[0] + self.queue.queued[0])
+        return int(self.updater.done[0] + self.queue.queued[0])
 
     def size(self) -> int:
-        finite = 0 if self.points is None else self.supply.available.size
-        return len(self.trainer.mean) + finite
+        finite = 0 if self.points is None else self.sampler.available.size
+        return len(self.updater.mean) + finite
 
     def magnitude(self) -> float:
         """At least one unit, since a user's model may start that far from 0."""
-        return float(np.maximum(self.trainer.state.largest, 1)) * self._unit
+        return float(np.maximum(self.updater.state.largest, 1)) * self._unit
 
     def default_steps(self) -> int:
         return 200_000

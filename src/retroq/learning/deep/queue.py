@@ -8,7 +8,7 @@ from retroq.arrays import Array, Bools, Floats, Ints
 from retroq.callbacks import call
 from retroq.compiled import kernel, part, signed
 from retroq.functions.inputs import Inputs
-from retroq.hints import prefetch
+from retroq.intrinsics import prefetch
 from retroq.learning.parts.replay import Memory
 from retroq.learning.parts.targets import Periods
 from retroq.learning.parts.transition import CONTINUES, TERMINATED, Transition

@@ -5,9 +5,9 @@ import numpy as np
 from retroq.arrays import Array
 from retroq.functions.inputs import MOST_CATEGORIES
 from retroq.learning.representations import points_of
-from retroq.problems.live import LiveEnv
-from retroq.problems.load import Problem
-from retroq.problems.log import Log
+from retroq.problems.env import LiveEnv
+from retroq.problems.log import LogData
+from retroq.problems.problem import Problem
 from retroq.problems.spaces import Leaf, Space
 
 
@@ -22,7 +22,7 @@ def view_of(problem: Problem) -> tuple[Space, Array | None]:
     n = len(problem.states)
     if isinstance(problem, LiveEnv):
         return problem.space, _frozen(np.array(problem.states.values).reshape(n, -1))
-    points = points_of(problem) if isinstance(problem, Log) or n > MOST_CATEGORIES else None
+    points = points_of(problem) if isinstance(problem, LogData) or n > MOST_CATEGORIES else None
     if points is not None and (points.shape[1] > 1 or (points != points.round()).any()):
         return Space.around(points), _frozen(points)
     index = Leaf([], [], "int64", [0], [n - 1], categorical=True)

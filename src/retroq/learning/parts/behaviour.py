@@ -7,7 +7,7 @@ import numpy as np
 from retroq.arrays import Array, Floats, apart
 from retroq.compiled import inlined, part, signed
 from retroq.functions.table import TIED
-from retroq.hints import either, seldom
+from retroq.intrinsics import either, seldom
 from retroq.learning.parts.draws import ONE, below, split
 
 

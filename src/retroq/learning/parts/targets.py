@@ -7,7 +7,7 @@ import numpy as np
 
 from retroq.arrays import Array, Floats, Ints, apart
 from retroq.compiled import part, unsigned
-from retroq.hints import seldom
+from retroq.intrinsics import seldom
 
 CLOCK = np.dtype(
     [(name, "i8") for name in ("period", "elapsed", "length", "previous", "earlier")]

@@ -9,21 +9,21 @@ from retroq.compiled import kernel
 from retroq.learning.parts.transition import BROKEN
 from retroq.learning.planners.planner import Planner
 from retroq.learning.settings import Settings
-from retroq.problems.load import Problem
-from retroq.problems.log import Log
+from retroq.problems.log import LogData
+from retroq.problems.problem import Problem
 
 
 class Directed(Planner):
     """Draws the samples in `wanted`, an (S, A) table of counts that its caller fills."""
 
     def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
-        if settings.given.setdefault("sampling", "iid") != "iid" or isinstance(problem, Log):
+        if settings.given.setdefault("sampling", "iid") != "iid" or isinstance(problem, LogData):
             raise ValueError(
                 "method 'directed' asks for the pairs it needs: "
                 "it takes a model or a simulator, and sampling='iid'"
             )
         super().__init__(method, problem, settings, seed)
-        self.wanted = np.zeros(self.supply.available.shape, np.int64)
+        self.wanted = np.zeros(self.sampler.available.shape, np.int64)
         self.parts = self.parts[0], self.wanted, np.zeros(1, np.int64)
 
     def draw(self, source: Any, steps: int) -> int:

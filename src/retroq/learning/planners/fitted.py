@@ -13,11 +13,11 @@ from retroq.learning.divergence import LIMIT, Diverged
 from retroq.learning.endings import heading_for_the_end
 from retroq.learning.planners.planner import Planner
 from retroq.learning.representations import Representation
+from retroq.learning.samplers.bridge import Offers
 from retroq.learning.schedules import effective_horizon
 from retroq.learning.settings import Settings
-from retroq.learning.sources.desk import Offers
-from retroq.problems.load import Problem
-from retroq.problems.tally import Tally
+from retroq.problems.counts import Counts
+from retroq.problems.problem import Problem
 
 _TOLERANCE = 1e-9
 
@@ -33,28 +33,28 @@ class Fitted(Planner):
         super().__init__(method, problem, settings, seed)
         self.representation = Representation(problem, settings)
         if not self.representation.is_table:
-            self.q = self.representation.build(self.supply.available, None, ranked=False)
+            self.q = self.representation.build(self.sampler.available, None, ranked=False)
 
-    def conclude(self, tally: Tally, offers: Offers | None = None) -> Learned:
+    def conclude(self, counts: Counts, offers: Offers | None = None) -> Learned:
         if self.representation.is_table:
-            return super().conclude(tally, offers)
+            return super().conclude(counts, offers)
         if offers:
             raise ValueError("fitted features need one action mask for each state: use rer")
         assert isinstance(self.q, Linear)
         approximates = self.representation.conditioning is None
-        weights = self._iterate(self.q, tally, 0.03 if approximates else 1e-10, approximates)
-        learned = self.representation.snapshot(self.q, weights, self.supply)()
-        return heading_for_the_end(learned, tally) if self.supply.problem.gamma == 1 else learned
+        weights = self._iterate(self.q, counts, 0.03 if approximates else 1e-10, approximates)
+        learned = self.representation.snapshot(self.q, weights, self.sampler)()
+        return heading_for_the_end(learned, counts) if self.sampler.problem.gamma == 1 else learned
 
-    def _iterate(self, q: Linear, tally: Tally, ridge: float, approximates: bool) -> Floats:
-        gamma, visits = self.supply.problem.gamma, tally.visits.ravel()
-        features = as_matrix(q.rows, np.arange(q.available.size), tally.n_actions, len(q.weights))
+    def _iterate(self, q: Linear, counts: Counts, ridge: float, approximates: bool) -> Floats:
+        gamma, visits = self.sampler.problem.gamma, counts.visits.ravel()
+        features = as_matrix(q.rows, np.arange(q.available.size), counts.n_actions, len(q.weights))
         tried = np.flatnonzero(visits)
         fit = _least_squares(features[tried], visits[tried], ridge * q.largest_norm())
-        chances = tally.counts * ~tally.terminated / visits[tally.pairs]
-        shape = len(visits), tally.n_states
-        moves = sparse.csr_array((chances, tally.successors, tally.offsets), shape)[tried]
-        rewards = tally.mean_rewards.ravel()[tried]
+        chances = counts.times * ~counts.terminated / visits[counts.pairs]
+        shape = len(visits), counts.n_states
+        moves = sparse.csr_array((chances, counts.successors, counts.offsets), shape)[tried]
+        rewards = counts.mean_rewards.ravel()[tried]
         horizon = effective_horizon(gamma)
         # Features extrapolate, and the maximum feeds on it. No true value is beyond these.
         reach = horizon if gamma < 1 else len(tried)

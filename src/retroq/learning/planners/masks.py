@@ -5,16 +5,18 @@ import math
 import numpy as np
 
 from retroq.arrays import sums_over
-from retroq.guarantees.empirical import Plan, empirical_model
+from retroq.exact.empirical import EmpiricalSolution, empirical_model
+from retroq.learning.samplers.bridge import Offers
 from retroq.learning.schedules import effective_horizon
-from retroq.learning.sources.desk import Offers
+from retroq.problems.counts import Counts
 from retroq.problems.policies import best_values
-from retroq.problems.tally import Tally
 
 
-def with_offers(plan: Plan, tally: Tally, offers: Offers, gamma: float) -> Plan:
+def with_offers(
+    plan: EmpiricalSolution, counts: Counts, offers: Offers, gamma: float
+) -> EmpiricalSolution:
     """Value iteration from `plan`, where a state is worth the mean of its best offered action."""
-    model, q = empirical_model(tally, gamma), plan.q
+    model, q = empirical_model(counts, gamma), plan.q
     going = model.probabilities * ~model.terminated
     offered = offers.masks & model.available[offers.states]
     for _ in range(math.ceil(100 * effective_horizon(gamma))):
@@ -25,4 +27,4 @@ def with_offers(plan: Plan, tally: Tally, offers: Offers, gamma: float) -> Plan:
         q, last = np.where(model.available, model.expected_rewards + gamma * future, -np.inf), q
         if np.allclose(q, last, rtol=1e-12, atol=0):
             break
-    return Plan(q, values, np.where(plan.policy < 0, -1, q.argmax(axis=1)))
+    return EmpiricalSolution(q, values, np.where(plan.policy < 0, -1, q.argmax(axis=1)))

@@ -17,8 +17,8 @@ from retroq.functions.table import new_table
 from retroq.learning.parts.behaviour import EpsilonGreedy, new_behaviour
 from retroq.learning.parts.transition import BROKEN, TERMINATED, Transition
 from retroq.learning.planners.planner import Planner
+from retroq.learning.samplers.counter import ENDED, Counter
 from retroq.learning.settings import Settings
-from retroq.learning.sources.counter import ENDED, Counter
 
 _CURIOUS_GAMMA = 0.95
 _SHORTEST_TURN, _TURN_SHARE = 32, 1 / 8
@@ -165,8 +165,8 @@ def _explore(source: Any, scout: Scout, steps: int) -> int:
 
 class Explorer(Planner):
     def collectors(self, settings: Settings) -> Any:
-        self.supply.count_outcomes()
-        available = self.supply.available
+        self.sampler.count_outcomes()
+        available = self.sampler.available
         met = np.zeros(len(available), bool)
 
         def outlook(curious: bool, gamma: float) -> Outlook:
@@ -179,11 +179,11 @@ class Explorer(Planner):
                 met,
             )
 
-        outlooks = outlook(True, _CURIOUS_GAMMA), outlook(False, self.supply.problem.gamma)
+        outlooks = outlook(True, _CURIOUS_GAMMA), outlook(False, self.sampler.problem.gamma)
         return Scout(outlooks, np.zeros(len(available), np.uint32), apart(np.zeros(1, AGENDA)))
 
     def draw(self, source: Any, steps: int) -> int:
         return _explore(source, self.parts, steps)
 
     def default_steps(self) -> int:
-        return super().default_steps() // (10 if self.supply.compiled else 1)
+        return super().default_steps() // (10 if self.sampler.compiled else 1)

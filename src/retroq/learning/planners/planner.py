@@ -6,21 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retroq.compiled import part
+from retroq.exact.empirical import EmpiricalSolution, empirical_plan
 from retroq.functions.learned import Learned
 from retroq.functions.table import new_table
-from retroq.guarantees.empirical import Plan, cautious_plan, empirical_plan
 from retroq.learning import loop
 from retroq.learning.learner import Learner
 from retroq.learning.parts.behaviour import new_behaviour
 from retroq.learning.parts.draws import streams
 from retroq.learning.parts.transition import Transition
 from retroq.learning.planners.masks import with_offers
+from retroq.learning.planners.pessimism import cautious_plan
+from retroq.learning.samplers.bridge import Offers
+from retroq.learning.samplers.choice import new_sampler
 from retroq.learning.settings import Settings
-from retroq.learning.sources.desk import Offers
-from retroq.learning.sources.supplies import new_supply
-from retroq.problems.load import Problem
-from retroq.problems.log import Log
-from retroq.problems.tally import Tally
+from retroq.problems.counts import Counts
+from retroq.problems.log import LogData
+from retroq.problems.problem import Problem
 
 
 @part
@@ -38,9 +39,9 @@ class Planner(Learner):
 
     def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
         data_rng, self.acting_rng = streams(seed, 2)
-        self.one_pass = isinstance(problem, Log)
-        self.supply = new_supply(problem, settings, data_rng, generalises=self.one_pass)
-        self.supply.keep_counts()
+        self.one_pass = isinstance(problem, LogData)
+        self.sampler = new_sampler(problem, settings, data_rng, generalises=self.one_pass)
+        self.sampler.keep_counts()
         self.plan = cautious_plan if method == "cautious" else empirical_plan
         if self.one_pass:
             del settings.taken["sampling"]
@@ -48,7 +49,7 @@ class Planner(Learner):
             self.parts = self.collectors(settings)
 
     def collectors(self, settings: Settings) -> Any:
-        available = self.supply.available
+        available = self.sampler.available
         table = new_table(np.zeros(available.shape), available)
         return new_behaviour(table, 1.0, 1.0, 1, self.acting_rng), Idle()
 
@@ -57,20 +58,20 @@ class Planner(Learner):
         return loop.run(source, actor, learner, steps)
 
     def snapshot(self) -> Callable[[], Learned]:
-        frozen, offers = self.supply.frozen_tally(), self.supply.offers()
+        frozen, offers = self.sampler.frozen_counts(), self.sampler.offers()
         return lambda: self.conclude(frozen(), offers)  # type: ignore[arg-type]
 
-    def conclude(self, tally: Tally, offers: Offers | None = None) -> Learned:
-        plan = self.plan(tally, self.supply.problem.gamma)
+    def conclude(self, counts: Counts, offers: Offers | None = None) -> Learned:
+        plan = self.plan(counts, self.sampler.problem.gamma)
         if offers:
-            plan = with_offers(plan, tally, offers, self.supply.problem.gamma)
-        return Learned(plan.q, plan.policy) if self.one_pass else _completed(plan, tally)
+            plan = with_offers(plan, counts, offers, self.sampler.problem.gamma)
+        return Learned(plan.q, plan.policy) if self.one_pass else _completed(plan, counts)
 
     def size(self) -> int:
-        return self.supply.tally_size()
+        return self.sampler.counts_size()
 
 
-def _completed(plan: Plan, tally: Tally) -> Learned:
+def _completed(plan: EmpiricalSolution, counts: Counts) -> Learned:
     """The plan, with a policy for every state and a finite Q for every available action.
 
     An untried action ranks just below the tried ones. A state that never acted is given 0.
@@ -78,6 +79,6 @@ def _completed(plan: Plan, tally: Tally) -> Learned:
     tried = np.isfinite(plan.q)
     lowest = np.nextafter(plan.q.min(axis=1, where=tried, initial=np.inf), -np.inf)
     unknown = np.where(plan.policy < 0, 0.0, lowest)
-    q = np.where(tally.available & ~tried, unknown[:, None], plan.q)
-    idle = (plan.policy < 0) & tally.available.any(axis=1)
-    return Learned(q, np.where(idle, tally.available.argmax(axis=1), plan.policy))
+    q = np.where(counts.available & ~tried, unknown[:, None], plan.q)
+    idle = (plan.policy < 0) & counts.available.any(axis=1)
+    return Learned(q, np.where(idle, counts.available.argmax(axis=1), plan.policy))

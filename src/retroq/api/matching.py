@@ -1,0 +1,95 @@
+"""A policy in any form, matched to a problem's states and actions by their labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retroq.api.run import Run
+from retroq.arrays import Floats
+from retroq.problems.labels import Labels, amount, some
+from retroq.problems.log import LogData
+from retroq.problems.policies import as_probabilities
+from retroq.problems.problem import Problem
+
+
+@dataclass(frozen=True)
+class Matched:
+    problem: Problem
+    """A log has gained the policy's actions that it never tried."""
+    chances: Floats
+    """(S, A) probabilities, with a row of zeros where the policy says nothing."""
+    notes: tuple[str, ...] = ()
+
+
+def matched(policy: Any, problem: Problem, columns: Mapping[str, Any] | None = None) -> Matched:
+    """A log may lack some of the policy's states and actions. No other problem may.
+
+    `columns` are the names in the problem's file, which a policy file may share.
+    """
+    states, actions = problem.states, problem.actions
+    assert states is not None
+    if isinstance(policy, Run):
+        policy = _choices(policy, problem)
+    if not isinstance(policy, Path | Mapping):
+        return Matched(problem, as_probabilities(policy, len(states), len(actions)))
+    if isinstance(policy, Path):
+        from retroq.io.policies import read_policy
+
+        chances, states, actions = read_policy(
+            policy, states, actions, columns, extend=isinstance(problem, LogData)
+        )
+    else:
+        if isinstance(problem, LogData):
+            states, actions = states.including(policy), actions.including(policy.values())
+        chances = np.zeros((len(states), len(actions)))
+        chances[list(map(states.index, policy)), list(map(actions.index, policy.values()))] = 1
+    if isinstance(problem, LogData):
+        return _on_log(problem, chances, states, actions)
+    return Matched(problem, chances)
+
+
+def _on_log(log: LogData, chances: Floats, states: Labels, actions: Labels) -> Matched:
+    chances, notes = chances[: log.n_states], []
+    if not chances[:, : log.n_actions].any():
+        raise ValueError(
+            f"no state and action of the policy fit {log.name}, which has the states "
+            f"{some(log.states)} and the actions {some(log.actions)}"
+        )
+    if absent := states.values[log.n_states :]:
+        notes.append(f"The log lacks {amount(len(absent), 'state')} of the policy: {some(absent)}.")
+    if untried := actions.values[log.n_actions :]:
+        notes.append(f"The policy names actions that the log never tried: {some(untried)}.")
+    acts = np.bincount(log.state, minlength=log.n_states) > 0
+    if len(silent := np.flatnonzero(acts & ~chances.any(axis=1))):
+        names = some(log.states[state] for state in silent.tolist())
+        notes.append(
+            f"The policy names no action in {amount(len(silent), 'state')} of the log: {names}."
+        )
+    return Matched(replace(log, actions=actions), chances, tuple(notes))
+
+
+def _choices(run: Run, problem: Problem) -> Any:
+    """The run's policy as it is, or its action for each state of the problem that it knows."""
+    states = problem.states
+    assert states is not None
+    if run.states == states and run.actions == problem.actions:
+        return run.policy
+    if run.states is not None and run.problem.kind != "log" and not isinstance(problem, LogData):
+        own, other = (len(run.states), len(run.actions)), (len(states), len(problem.actions))
+        if own != other:
+            raise ValueError(
+                f"the run is for {run.problem.name}, whose states × actions are {own[0]:,} × "
+                f"{own[1]:,}, but {problem.name} has {other[0]:,} × {other[1]:,}"
+            )
+    choices = {}
+    for label in states:
+        try:
+            choices[label] = run.act(label)
+        except ValueError:
+            continue
+    if not choices:
+        raise ValueError(f"the run on {run.problem.name} fits no state of {problem.name}")
+    return choices

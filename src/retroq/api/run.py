@@ -1,0 +1,53 @@
+"""`rq.Run`: a run that can also be printed, plotted and saved."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from retroq.io.log import Log
+from retroq.run import RunData
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Run(RunData):
+    """A policy, how it was learned, and what is known of its worth."""
+
+    @property
+    def log(self) -> Log:
+        if (log := self.findings.log) is None:
+            raise ValueError("this run kept no log: learn with record=True (--record)")
+        return Log.of(log)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the run to a folder, which must not hold a result unless `overwrite` is set."""
+        from retroq.io.runs import save
+
+        save(self, folder, overwrite)
+
+    def plot(self) -> "Figure":
+        """The learning curves and, where it can be drawn, the policy."""
+        from retroq.reports.views import plot
+
+        return plot(self)
+
+    def _repr_html_(self) -> str:
+        from retroq.reports.page import report_of
+
+        return report_of(self)
+
+    def __repr__(self) -> str:
+        return f"Run({self.problem.name!r}, method={self.method!r}, steps={self.steps:,})"
+
+    def __str__(self) -> str:
+        from retroq.reports.summary import as_text
+
+        return as_text(self)
+
+
+def load_run(folder: str | os.PathLike[str], *, function: Callable[..., Any] | None = None) -> Run:
+    """A saved run. `function` is your own feature function or network, if it used one."""
+    from retroq.io.runs import read_run
+
+    return Run(**vars(read_run(folder, function)))

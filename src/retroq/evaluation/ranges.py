@@ -1,0 +1,128 @@
+"""What is declared about rewards and returns, which bounds everything that was never seen."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from retroq.arrays import Bools, Floats
+from retroq.checks import number
+from retroq.compiled import kernel
+from retroq.problems.counts import Counts
+from retroq.problems.log import LogData
+
+Range = tuple[float, float]
+
+
+class NoCertificate(ValueError):
+    """Nothing can be guaranteed without a range of rewards or of returns."""
+
+
+@dataclass(frozen=True)
+class Ranges:
+    rewards: Range
+    returns: Range
+    """Of the discounted return from any step on, under any policy."""
+    assumptions: tuple[str, ...]
+
+    @classmethod
+    def declared(cls, gamma: float, reward_range: Any, return_range: Any) -> "Ranges":
+        """Each range, narrowed by what the other implies."""
+        rewards, returns = (
+            _range("reward_range", reward_range),
+            _range("return_range", return_range),
+        )
+        said = []
+        if reward_range is not None:
+            said.append(f"Every reward lies between {rewards[0]:g} and {rewards[1]:g}.")
+        if return_range is not None:
+            said.append(
+                f"Under any policy, the return from any step on lies between {returns[0]:g} and "
+                f"{returns[1]:g}."
+            )
+        low = max(returns[0], min(rewards[0], _for_ever(rewards[0], gamma)))
+        high = min(returns[1], max(rewards[1], _for_ever(rewards[1], gamma)))
+        if gamma == 1 and math.isinf(high - low):
+            raise NoCertificate(
+                "no certificate: at gamma=1 it needs the range of an episode's remaining return. "
+                "Give return_range (--return-range LOW HIGH)"
+            )
+        if math.isinf(high - low):
+            raise NoCertificate(
+                "no certificate: it needs to know what a reward could be, seen or not. Give "
+                "reward_range (--reward-range LOW HIGH) or return_range (--return-range LOW HIGH)"
+            )
+        if low > high:
+            raise ValueError("no return in return_range can come from the rewards in reward_range")
+        # A reward is one return less γ times the next, which is 0 after the episode's end.
+        least = max(rewards[0], low - gamma * max(high, 0))
+        most = min(rewards[1], high - gamma * min(low, 0))
+        return cls((least, most), (low, high), tuple(said))
+
+    def check(self, counts: Counts) -> None:
+        """Refuse a tally whose means or spreads no rewards within the ranges could give."""
+        _check_within("reward", np.array(counts.extremes), self.rewards)
+        mean, square = counts.reward_sums / counts.times, counts.reward_squares / counts.times
+        for (low, high), among, name in (
+            (self.rewards, True, "rewards"),
+            (self.returns, counts.terminated, "returns"),
+        ):
+            size = max(abs(low), abs(high))
+            outside = abs(mean - np.clip(mean, low, high)) > 1e-7 * size
+            # Within the range, (r - low)(high - r) is never negative, and nor is its mean.
+            too_spread = (low + high) * mean - square - low * high < -1e-7 * size**2
+            if (among & (outside | too_spread)).any():
+                raise ValueError(
+                    f"the data hold {name} outside the declared range, {low:g} to {high:g}: widen "
+                    "reward_range (--reward-range) or return_range (--return-range)"
+                )
+
+
+def check_log(log: LogData, reward_range: Range | None, return_range: Range | None) -> None:
+    """Refuse a log with any reward, or any finished episode's return, outside a declared range.
+
+    A tally keeps only sums, in which one such value can hide.
+    """
+    if reward_range is not None:
+        _check_within("reward", log.reward, reward_range)
+    if return_range is not None:
+        returns = np.empty(len(log))
+        _fill_returns(log.reward, log.terminated, log.last, float(log.gamma), returns)
+        _check_within("return", returns, return_range)
+
+
+def _check_within(name: str, values: Floats, given: Range) -> None:
+    low, high = _range(f"{name}_range", given)
+    rounding = 1e-7 * max(abs(low), abs(high))
+    if (outside := (values < low - rounding) | (values > high + rounding)).any():
+        raise ValueError(
+            f"the data hold a {name} of {values[outside.argmax()]:g}, outside the declared range, "
+            f"{low:g} to {high:g}: widen {name}_range (--{name}-range)"
+        )
+
+
+@kernel
+def _fill_returns(
+    rewards: Floats, terminated: Bools, last: Bools, gamma: float, returns: Floats
+) -> None:
+    """The return from each row on, which is NaN in an episode that was cut off."""
+    total = np.nan
+    for row in range(len(rewards) - 1, -1, -1):
+        onward = 0.0 if terminated[row] else np.nan if last[row] else total
+        returns[row] = total = rewards[row] + gamma * onward
+
+
+def _range(name: str, given: Any) -> Range:
+    if given is None:
+        return -math.inf, math.inf
+    if np.shape(given) != (2,):
+        raise ValueError(f"{name} must be two numbers, low and high, not {given!r}")
+    low = number(f"the low end of {name}", given[0])
+    return low, number(f"the high end of {name}", given[1], low)
+
+
+def _for_ever(reward: float, gamma: float) -> float:
+    if gamma < 1:
+        return reward / (1 - gamma)
+    return math.copysign(math.inf, reward) if reward else 0.0

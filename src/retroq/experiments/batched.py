@@ -1,0 +1,110 @@
+"""Short jobs on a table, which are over before the usual checks and snapshots would repay.
+
+They run the same loop on the same parts. But the tables are only copied at each mark, and those of
+many seeds are then checked and measured together. A job is timed whole, and its seconds are shared
+out by steps.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from retroq.arrays import Floats, Ints
+from retroq.compiled import kernel
+from retroq.experiments.results import SECONDS
+from retroq.experiments.scoring import Judge
+from retroq.experiments.variants import Variant
+from retroq.functions.table import Table
+from retroq.learning import divergence
+from retroq.learning.checkpoints import bytes_of
+from retroq.learning.composed import LoopLearner
+from retroq.learning.loop import iterate
+from retroq.learning.parts.draws import streams
+from retroq.learning.parts.targets import is_the_answer
+from retroq.learning.trainer import Trainer
+from retroq.problems.mdp import MDP
+
+_MOST_STEPS = 2_000_000
+_MOST_WIPED = 2**18
+_MOST_HELD = 100_000
+"""Numbers in the tables that are measured together, which then fit the processor's cache."""
+
+
+class BatchedRuns:
+    def __init__(self, sample: Trainer, variant: Variant, marks: Sequence[int]) -> None:
+        learner: Any = sample.learner
+        self.mdp, self.variant = sample.problem, variant
+        self.legs = np.diff(marks, prepend=0)
+        self.shares = np.array(marks) / marks[-1]
+        self.loop = _film.specialised(
+            *_state(learner), self.legs, learner.q.weights, np.empty((2, 2))
+        )
+        self.available = learner.sampler.available
+        self.scale = learner.magnitude(), learner.sampler.largest_reward(), self.mdp.gamma
+        self.at_once = max(1, _MOST_HELD // (len(marks) * self.available.size))
+
+    @staticmethod
+    def suits(sample: Trainer, marks: Sequence[int]) -> bool:
+        """At γ = 1 a policy is more than the best action of each state."""
+        learner, problem = sample.learner, sample.problem
+        return (
+            isinstance(problem, MDP)
+            and problem.gamma < 1
+            and type(learner) is LoopLearner
+            and isinstance(learner.q, Table)
+            and not is_the_answer(learner.target)
+            and marks[-1] <= _MOST_STEPS
+            and len(marks) * learner.size() <= 10 * _MOST_HELD
+        )
+
+    def run(self, seeds: Sequence[int], judge: Judge, rows: Floats, stop: threading.Event) -> bool:
+        """Fill the rows of all these seeds, unless one diverges or `stop` is set."""
+        tables = np.empty((len(seeds), len(self.legs), self.available.size))
+        for job, learner in enumerate(self._learners(seeds)):
+            if stop.is_set():
+                return False
+            began = perf_counter()
+            self.loop(*_state(learner), self.legs, learner.q.weights, tables[job])
+            rows[job, :, SECONDS] = (perf_counter() - began) * self.shares
+        try:
+            divergence.check(np.abs(tables).max(), *self.scale, 0)
+        except divergence.Diverged:
+            return False
+        q = tables.reshape(-1, *self.available.shape)
+        q[:, ~self.available] = -np.inf
+        judge.exactly(q, q.argmax(axis=2), rows.reshape(len(q), -1))
+        return True
+
+    def _learners(self, seeds: Sequence[int]) -> Iterator[Any]:
+        """A fresh learner for each seed. A small one is wiped and used again, which is quicker."""
+        learner = self._learner(seeds[0])
+        arrays = bytes_of(_state(learner))
+        if sum(map(len, arrays)) > _MOST_WIPED:
+            yield learner
+            yield from map(self._learner, seeds[1:])
+            return
+        blank = [array.copy() for array in arrays]
+        for seed in seeds:
+            for array, first in zip(arrays, blank, strict=True):
+                array[:] = first
+            learner.generators[:] = streams(seed, len(learner.generators))
+            yield learner
+
+    def _learner(self, seed: int) -> Any:
+        return Trainer(self.mdp, self.variant.method, seed, self.variant.settings, False).learner
+
+
+def _state(learner: Any) -> tuple[Any, ...]:
+    return learner.sampler.stream, *learner.parts
+
+
+@kernel
+def _film(source: Any, actor: Any, learner: Any, legs: Ints, weights: Floats, film: Floats) -> None:
+    """One call for a whole job: threads that often let go of Python's lock only queue for it."""
+    for leg in range(len(legs)):
+        iterate(source, actor, learner, legs[leg])
+        for index in range(len(weights)):
+            film[leg, index] = weights[index]

@@ -1,0 +1,1 @@
+"""Files in and out: models, logs and policies, and saved runs."""

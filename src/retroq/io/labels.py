@@ -1,0 +1,228 @@
+"""From cells to labels and their indices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from retroq.arrays import Bools, Floats, Ints
+from retroq.io import numerals
+from retroq.io.columns import listing
+from retroq.io.table import RawTable, distinct, factor
+from retroq.io.writing import unescape
+from retroq.problems.labels import Labels
+
+
+@dataclass(frozen=True)
+class Coded:
+    codes: list[Ints]
+    """For each role, each row's index among the labels, or -1 where it has none."""
+    parts: list[pl.Series]
+    """The labels in index order, as one series for each of their columns."""
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    def labels(self, kind: str) -> Labels:
+        first = self.parts[0]
+        if len(self.parts) > 1:
+            labels = Labels((), kind)
+            labels.values = list(zip(*(part.to_list() for part in self.parts), strict=True))
+            return labels
+        if first.dtype == pl.Int64 and len(first) and first[-1] - first[0] == len(first) - 1:
+            return Labels(range(first[0], first[-1] + 1), kind)
+        return Labels(first.to_list(), kind)
+
+    def observations(self) -> Floats | None:
+        if any(part.dtype == pl.String for part in self.parts):
+            return None
+        return np.stack([part.to_numpy() for part in self.parts], axis=1, dtype=np.float64)
+
+    def compacted(self, codes: list[Ints]) -> "Coded":
+        """These codes instead, with only the labels that they use."""
+        used = np.zeros(len(self), bool)
+        for column in codes:
+            used[column] = True
+        if used.all():
+            return Coded(codes, self.parts)
+        index = np.cumsum(used, dtype=np.int32) - 1
+        return Coded([index[column] for column in codes], [p.filter(used) for p in self.parts])
+
+
+def encode(table: RawTable, *roles: str, unused: Bools | None = None) -> Coded:
+    """Index the labels of roles that share them, in numeric or natural order.
+
+    In the `unused` rows the last role's cell means nothing, so it may lack some of its parts.
+    """
+    columns = [table.cells[role] for role in roles]
+    if len(columns[0]) != len(columns[-1]):
+        raise ValueError(
+            f"{table.name}: the state is {listing([c.name for c in columns[0]])} but the next "
+            f"state is {listing([c.name for c in columns[-1]])}. They need as many columns, "
+            "as in --column state=x,y --column next_state=x2,y2"
+        )
+    parts = [_encode_part(table, roles[0], group) for group in zip(*columns, strict=True)]
+    if len(parts) == 1:
+        return parts[0]
+    for index, group in enumerate(columns):
+        empty = [part.codes[index] < 0 for part in parts]
+        excused = np.logical_and.reduce(empty)
+        if index and unused is not None:
+            excused |= unused
+        for column, holes in zip(group, empty, strict=True):
+            table.refuse(holes & ~excused, column, f"a part of the {roles[0]} is missing")
+    return _combine(parts)
+
+
+def _combine(parts: list[Coded]) -> Coded:
+    """The tuples that occur, in lexicographic order."""
+    stacked = [np.concatenate(part.codes) for part in parts]
+    present = np.logical_and.reduce([codes >= 0 for codes in stacked])
+    keys, size = np.zeros(len(present), np.int64), 1
+    for part, codes in zip(parts, stacked, strict=True):
+        if size * len(part) >= 2**62:
+            values, ranks = distinct(keys)
+            keys, size = ranks.astype(np.int64), len(values)
+        keys, size = keys * len(part) + codes, size * len(part)
+    values, ranks = distinct(keys[present])
+    example, index = np.empty(len(values), np.int64), np.full(len(keys), -1, np.int32)
+    example[ranks], index[present] = np.flatnonzero(present), ranks
+    return Coded(
+        np.split(index, len(parts[0].codes)),
+        [part.parts[0].gather(codes[example]) for part, codes in zip(parts, stacked, strict=True)],
+    )
+
+
+def _encode_part(table: RawTable, role: str, columns: tuple[pl.Series, ...]) -> Coded:
+    """Everything here but the last step works on distinct values, of which most logs have few."""
+    codes, spelled = zip(*map(factor, columns), strict=True)
+    values = list(spelled)
+    if any(column.dtype == pl.String for column in values):
+        named = [v.cast(pl.String).alias(c.name) for v, c in zip(values, columns, strict=True)]
+        values = interpret(table, role, named)
+    if any(column.dtype.is_float() for column in values):
+        values = [column.cast(pl.Float64) for column in values]
+        for column, found, code in zip(columns, values, codes, strict=True):
+            if (infinite := found.is_infinite().fill_null(False)).any():
+                table.refuse(np.append(infinite, False)[code], column, "{} is not finite")
+        if all(((c == c.floor()) & (c.abs() < 2**53)).all() for c in values):
+            values = [column.cast(pl.Int64) for column in values]
+    ranks, labels = _ranked(pl.concat(values))
+    lookups = np.split(ranks, np.cumsum([len(column) for column in values[:-1]], dtype=int))
+    indices = [np.append(to, np.int32(-1))[code] for to, code in zip(lookups, codes, strict=True)]
+    return Coded(indices, [labels])
+
+
+def _ranked(pool: pl.Series) -> tuple[Ints, pl.Series]:
+    """Each value's index among the sorted distinct ones. s2 comes before s10."""
+    codes, values = factor(pool)
+    if values.dtype != pl.String:
+        return codes, values
+    stem = values.str.strip_chars_end("0123456789")
+    keys = pl.DataFrame({"stem": stem, "length": values.str.len_bytes(), "text": values})
+    order = keys.select(pl.arg_sort_by(keys.columns)).to_series().to_numpy()
+    ranks = np.full(len(order) + 1, -1, np.int32)
+    ranks[order] = np.arange(len(order))
+    return ranks[codes], values.gather(order)
+
+
+# No leading zero and no plus sign: 007 and +44 are names.
+_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?$"
+# What a failed calculation leaves: inf, or a spreadsheet's #DIV/0! and #NAME?.
+_FAILED = r"(?i)^(-?inf(inity)?|#[a-z0-9/]+[!?])$"
+_FRACTION = r"\.0*[1-9]"
+
+
+def interpret(table: RawTable, role: str, values: list[pl.Series]) -> list[pl.Series]:
+    """The labels for the distinct cells of one column, or of a state's and its next state's."""
+    if table.lines is not None:
+        values = _trimmed(table, values)
+    values = [column.replace("", None) for column in values]
+    if all(column.str.contains("(?i)^(true|false)$").all() for column in values):
+        return [column.str.contains("(?i)true").cast(pl.Int64) for column in values]
+    if (numbers := _as_numbers(values)) is not None:
+        return numbers
+    digits = [_ascii(table, role, column) for column in values]
+    # NA is how R leaves a next state empty, and a hole among measurements or counters. Among the
+    # ids of states that act, it may be a name.
+    if len(digits) > 1 and table.lines is not None:
+        digits[-1] = digits[-1].set(_is_marker(digits[-1]), None)
+    if role in ("episode", "step") or any(
+        column.str.contains(_FRACTION).any() for column in digits
+    ):
+        digits = [column.set(_is_hole(column), None) for column in digits]
+    if (numbers := _as_numbers(digits)) is not None:
+        return numbers
+    if role != "step":
+        _note_oddities(table, values[0].name, pl.concat(values).drop_nulls().unique())
+    return values
+
+
+def _trimmed(table: RawTable, values: list[pl.Series]) -> list[pl.Series]:
+    """A text file's cells without padding and escapes."""
+    trimmed = [column.str.strip_chars() for column in values]
+    before, after = pl.concat(values), pl.concat(trimmed)
+    padded = before != after
+    if padded.any() and (
+        after.n_unique() < before.n_unique() or (after.filter(padded) == "").any()
+    ):
+        if before.filter(before != "").str.len_chars().n_unique() == 1:
+            return values  # Labels of one width, such as game boards: spaces are part of them.
+        table.notes.append(f"Spaces around the labels in {values[0].name!r} are ignored.")
+    return [_unescaped(column) for column in trimmed]
+
+
+def _unescaped(column: pl.Series) -> pl.Series:
+    escaped = column.str.starts_with("'").arg_true()
+    if escaped.is_empty():
+        return column
+    return column.clone().scatter(escaped, list(map(unescape, column.gather(escaped))))
+
+
+def _is_marker(values: pl.Series) -> pl.Series:
+    return values.str.to_lowercase().is_in(numerals.MISSING).fill_null(False)
+
+
+def _is_hole(values: pl.Series) -> pl.Series:
+    return _is_marker(values) | values.str.contains(_FAILED).fill_null(False)
+
+
+def _ascii(table: RawTable, role: str, column: pl.Series) -> pl.Series:
+    """The cells with the minus signs, thousands spaces and decimal commas of plain numbers."""
+    column = column.str.replace_many(["−", "\xa0", "\u202f"], ["-", "", ""])
+    paired = column.str.contains(r"^-?\d+,\d+")
+    if not paired.any():
+        return column
+    # In a column of its own, 1,2 may as well be a cell of a grid.
+    unlike_cells = len(table.cells[role]) > 1 or not paired.all()
+    mark = numerals.decimal_mark(table) or ("," if table.separator == ";" and unlike_cells else "")
+    return column.str.replace(",", ".", literal=True) if mark == "," else column
+
+
+def _as_numbers(values: list[pl.Series]) -> list[pl.Series] | None:
+    """The labels as numbers, if all are numbers and that makes no two of them one."""
+    if not all(column.str.contains(_NUMBER).all() for column in values):
+        return None
+    short = [column.str.replace(r"\.0+$", "") for column in values]
+    whole = [column.cast(pl.Int64, strict=False) for column in short]
+    if all(a.null_count() == b.null_count() for a, b in zip(whole, short, strict=True)):
+        return whole
+    floats = [column.cast(pl.Float64) for column in short]
+    for number, spelled in zip(floats, short, strict=True):
+        # 1.1 and 1.10 are two codes, and a float cannot hold a long id or 1E999.
+        too_long = spelled.filter(number.abs() >= 2**53).str.contains(r"^-?\d+([eE]\d+)?$").any()
+        if too_long or number.n_unique() < spelled.n_unique():
+            return None
+    return floats
+
+
+def _note_oddities(table: RawTable, name: str, labels: pl.Series) -> None:
+    """Text labels are kept as they are, so point out those that look like slips."""
+    odd = labels.filter(~labels.str.contains(r"^-?[0-9.]+([eE][+-]?[0-9]+)?$"))
+    if 0 < 2 * len(odd) < len(labels):
+        few = listing(odd.sort()[:4].to_list())
+        table.notes.append(f"The labels in {name!r} are read as text, because of {few}.")
+    folded = labels.str.to_lowercase()
+    if (twins := folded.is_duplicated()).any():
+        pair = labels.filter(folded == folded.filter(twins).min()).sort()[:2].to_list()
+        table.notes.append(f"Labels that differ only in case are kept apart: {listing(pair)}.")

@@ -1,0 +1,127 @@
+"""Turn whatever a user names into a problem."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from retroq.checks import discount, refuse
+from retroq.io.read import SUFFIXES, read
+from retroq.problems import builtin
+from retroq.problems.env import LiveEnv
+from retroq.problems.linear_mdp import baird, linear_mdp
+from retroq.problems.mdp import MDP
+from retroq.problems.problem import Problem
+from retroq.problems.simulator import Simulator
+
+BUILTIN: dict[str, Callable[..., MDP]] = {**builtin.BUILTIN, "linear": linear_mdp, "baird": baird}
+GYMNASIUM_GAMMA = 0.99
+_NEEDS_A_NAME = "applies only to an env's id or a built-in problem"
+_FILE_ENDINGS = (*SUFFIXES, ".xlsx", ".xls")  # The reader explains why it refuses those.
+
+
+def load(
+    source: Any,
+    gamma: float | None = None,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    columns: Mapping[str, Any] | None = None,
+    ends: str | None = None,
+    episode: str | None = None,
+) -> Problem:
+    """The problem behind a path, a data frame, a Gymnasium id or env, or a built-in's name.
+
+    A file gives an `MDP` or a `Log`, by its columns; `columns`, `ends` and `episode` say how to
+    read it. An env gives an `MDP` where its table really describes it. `env_args` go to the env
+    or the built-in problem.
+    """
+    file_options: dict[str, Any] = {"columns": columns, "ends": ends, "episode": episode}
+    if _is_table(source):
+        refuse({"env_args": env_args}, _NEEDS_A_NAME)
+        return read(source, gamma=gamma, **file_options)
+    refuse(file_options, "applies only to a file or a data frame")
+    if isinstance(source, str):
+        return _named(source, gamma, dict(env_args or {}))
+    refuse({"env_args": env_args}, _NEEDS_A_NAME)
+    if isinstance(source, Problem):
+        return source if gamma is None else _with_gamma(source, discount(gamma))
+    return _from_env(source, gamma)
+
+
+def source_of(source: Any, reading: Mapping[str, Any]) -> dict[str, Any]:
+    """How to load the problem again, for the record. One that was an object has no name."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    return {"problem": name, **{key: value for key, value in reading.items() if value}}
+
+
+def reading_again(
+    source: Any, reading: Mapping[str, Any], earlier: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The options for a problem that is resumed: the earlier `source_of`, unless given anew."""
+    if not isinstance(source, str | os.PathLike):
+        return dict(reading)
+    if "env_args" in reading and reading["env_args"] != (before := earlier.get("env_args")):
+        raise ValueError(f"the run to resume has env_args={before!r}: leave them so")
+    return {name: value for name, value in earlier.items() if name != "problem"} | dict(reading)
+
+
+def model_of(problem: Problem) -> MDP:
+    """The problem if it can be solved exactly, or an error that says why it cannot."""
+    if isinstance(problem, MDP):
+        return problem
+    reason = (
+        problem.reason if isinstance(problem, LiveEnv) else f"{problem.name} gives only samples"
+    )
+    raise ValueError(f"there is no model to solve: {reason}. Use `learn`")
+
+
+def _is_table(source: Any) -> bool:
+    if isinstance(source, str):
+        looks_like_file = source.lower().endswith(_FILE_ENDINGS) or source.startswith("minari:")
+        # A folder of results may well be named after its env, so only a data set's folder counts.
+        exists = os.path.isfile(source) or os.path.isdir(Path(source, "data"))
+        return looks_like_file or (exists and source not in BUILTIN)
+    is_frame = hasattr(source, "columns") or hasattr(source, "iterate_episodes")
+    return isinstance(source, os.PathLike) or (is_frame and not _is_env(source))
+
+
+def _is_env(source: Any) -> bool:
+    return hasattr(source, "reset") and hasattr(source, "unwrapped")
+
+
+def _named(name: str, gamma: float | None, arguments: dict[str, Any]) -> Problem:
+    if name not in BUILTIN:
+        from retroq.problems.gym_table import make_env
+
+        return _from_env(make_env(name, arguments), gamma)
+    known = inspect.signature(BUILTIN[name]).parameters
+    if unknown := arguments.keys() - known:
+        raise ValueError(f"{name} takes {', '.join(known)}; not {', '.join(sorted(unknown))}")
+    return BUILTIN[name](**arguments | ({} if gamma is None else {"gamma": gamma}))
+
+
+def _from_env(env: Any, gamma: float | None) -> Problem:
+    if not _is_env(env):
+        raise ValueError(
+            "a problem is an MDP, a Log, a Simulator, a Gymnasium id or env, a data frame or a "
+            f"path, not {type(env).__name__}"
+        )
+    from retroq.problems.gym_table import NoTable, table_of
+
+    gamma = GYMNASIUM_GAMMA if gamma is None else gamma
+    try:
+        return table_of(env, gamma)
+    except NoTable as reason:
+        return LiveEnv.of(env, gamma, str(reason))
+
+
+def _with_gamma(problem: Problem, gamma: float) -> Problem:
+    if gamma == problem.gamma:
+        return problem
+    if isinstance(problem, MDP):
+        return problem.with_gamma(gamma)
+    if isinstance(problem, Simulator):
+        raise ValueError(f"this simulator was made with gamma={problem.gamma}, not {gamma}")
+    return replace(problem, gamma=gamma)

@@ -1,0 +1,122 @@
+"""Policies in files: our own `policy.csv`, or one that a user wrote."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from retroq.arrays import Floats, Ints
+from retroq.io import numerals
+from retroq.io.columns import Columns, Layout, listing
+from retroq.io.read import read_table
+from retroq.io.table import RawTable, factor
+from retroq.io.writing import unescape
+from retroq.problems.labels import Labels, text
+from retroq.problems.outcomes import SUM_TOLERANCE, check_size, wrong_sum
+
+_LAYOUT = Layout(("state", "action"), ("probability",), {})
+
+
+def read_policy(
+    path: Path,
+    states: Labels,
+    actions: Labels,
+    columns: Columns | None = None,
+    extend: bool = False,
+) -> tuple[Floats, Labels, Labels]:
+    """(S, A) probabilities, with their labels. A state with no action gets a row of zeros.
+
+    `extend` adds unknown labels instead of refusing them. `columns` are the problem's own names.
+    """
+    table = _table(path, columns)
+    state, states = _indices(table, "state", states, extend)
+    action, actions = _indices(table, "action", actions, extend)
+    check_size(len(states), len(actions))
+    table.refuse(state < 0, table.cells["state"][0], "the state is missing")
+    acts = action >= 0
+    if "probability" in table:
+        chance = _probabilities(table, state, action)
+        _refuse_repeats(table, state * (len(actions) + 1) + action + 1, "action", "")
+    else:
+        chance = np.ones(len(table))
+        _refuse_repeats(table, state, "state", ". Several actions need a probability column")
+    sums = np.bincount(state[acts], chance[acts], len(states))
+    if (bad := acts & (np.abs(sums[state] - 1) > SUM_TOLERANCE)).any():
+        total = sums[state[bad.argmax()]]
+        problem = f"the probabilities of state {{}} {wrong_sum(total)}"
+        table.refuse(bad, table.cells["state"][0], problem)
+    policy = np.zeros((len(states), len(actions)))
+    policy[state[acts], action[acts]] = chance[acts] / sums[state[acts]]
+    return policy, states, actions
+
+
+def _table(path: Path, columns: Columns | None) -> RawTable:
+    """Under the problem's names for the state and the action, or else under the usual ones."""
+    given = Layout.of_problem(columns).given
+    for roles in (("state", "action"), ("state",)):
+        if names := {role: given[role] for role in roles if role in given}:
+            with suppress(ValueError):
+                return read_table(path, replace(_LAYOUT, given=names))
+    return read_table(path, _LAYOUT)
+
+
+def _probabilities(table: RawTable, state: Ints, action: Ints) -> Floats:
+    chance = numerals.numbers(table, "probability", optional=action < 0)
+    column = table.cells["probability"][0]
+    table.refuse(chance < 0, column, "a probability cannot be negative, but this is {}")
+    table.refuse((chance > 0) & (action < 0), table.cells["action"][0], "the action is missing")
+    return chance
+
+
+def _refuse_repeats(table: RawTable, keys: Ints, role: str, advice: str) -> None:
+    repeated = ~pl.Series(keys).is_first_distinct().to_numpy()
+    if repeated.any():
+        earlier = table.place(int(np.argmax(keys == keys[repeated.argmax()])))
+        table.refuse(repeated, table.cells[role][0], f"{role} {{}} repeats {earlier}{advice}")
+
+
+def _indices(table: RawTable, role: str, labels: Labels, extend: bool) -> tuple[Ints, Labels]:
+    """Each row's index among the problem's labels, or -1 where its cell is empty."""
+    columns = table.cells[role]
+    joined = columns[0]
+    if len(columns) > 1:
+        parts = pl.concat_str(
+            [c.cast(pl.String).str.strip_chars() for c in columns], separator=", "
+        )
+        joined = ("(" + pl.select(parts).to_series() + ")").alias(joined.name)
+    codes, cells = factor(joined)
+    if extend:
+        new = (cell for cell in cells.to_list() if _find(cell, labels) is None)
+        labels = labels.including(cell.strip() if isinstance(cell, str) else cell for cell in new)
+    found = [_find(cell, labels) for cell in cells.to_list()]
+    unknown = np.array([index is None for index in found] + [False])
+    known = listing([text(label) for label in labels.values[:6]], 5).replace("{}", "{ }")
+    table.refuse(unknown[codes], joined, f"unknown {role} {{}}. The problem has {known}")
+    return np.array([-1 if index is None else index for index in found] + [-1])[codes], labels
+
+
+def _find(cell: str | float, labels: Labels) -> int | None:
+    """The label as it is spelled, or else as a spreadsheet may have respelled it."""
+    if not isinstance(cell, str):
+        return labels.find(cell)
+    trimmed = cell.strip()
+    for spelling in (unescape(trimmed) if trimmed[:1] == "'" else cell, trimmed):
+        if (index := labels.find(spelling)) is not None:
+            return index
+    if not trimmed:
+        return -1
+    if trimmed[0] + trimmed[-1] in ("()", "[]"):
+        return labels.find(tuple(_respelled(part.strip()) for part in trimmed[1:-1].split(",")))
+    index = labels.find(_respelled(trimmed.replace(",", ".")))
+    return -1 if index is None and trimmed.lower() in numerals.MISSING else index
+
+
+def _respelled(cell: str) -> str | float:
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    try:
+        return cell if cell[:1] == "0" and cell[1:2].isdigit() else float(cell)
+    except ValueError:
+        return cell.strip("'\"")

@@ -1,0 +1,106 @@
+"""Reading a model or a log from whatever holds it. Polars is imported only once it is needed."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from retroq.checks import discount
+from retroq.io.columns import Columns, Layout
+from retroq.io.log import Log
+from retroq.io.npz import read_npz
+from retroq.problems.mdp import MDP
+
+if TYPE_CHECKING:
+    from retroq.io.table import RawTable
+
+SUFFIXES = (".gz", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".npz")
+
+
+def read(
+    source: Any,
+    *,
+    gamma: float | None = None,
+    columns: Columns | None = None,
+    ends: str | None = None,
+    episode: str | None = None,
+) -> MDP | Log:
+    """A model if the source has a probability column or is an NPZ file, and otherwise a log.
+
+    `source` is a path, a pandas or Polars frame, a Minari data set or "minari:ID". `columns` maps
+    a role to the name of its column, to several names, or to None where no column plays it.
+    `ends` is "terminal" or "cut-off": what a state that never acts means in a log with no
+    terminated column. `episode` names the episode column.
+    """
+    layout, name = Layout.of_problem(columns, episode), "log"
+    if _is_dataset(source):
+        _refuse_options("a Minari data set", columns=columns, episode=episode)
+        return Log.from_minari(source, gamma=gamma)
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        name = _stem(path)
+        with _opening(path):
+            if _signature(path).startswith(b"PK\x03\x04") or path.suffix.lower() == ".npz":
+                _refuse_options("an NPZ file", columns=columns, ends=ends, episode=episode)
+                return read_npz(path, gamma, name)
+        gamma, table = discount(gamma), read_table(path, layout)
+    else:
+        from retroq.io.frames import read_frame
+
+        gamma, table, name = discount(gamma), read_frame(source, layout), "frame"
+    return _build(table, gamma, ends, name)
+
+
+def read_table(path: Path, layout: Layout) -> "RawTable":
+    """A Parquet or text file, told apart by their first bytes."""
+    from retroq.io.delimited import read_delimited
+    from retroq.io.frames import read_parquet
+
+    with _opening(path):
+        return (read_parquet if _signature(path) == b"PAR1" else read_delimited)(path, layout)
+
+
+def _build(table: "RawTable", gamma: float, ends: str | None, name: str) -> MDP | Log:
+    from retroq.io.models import build_model, is_model
+    from retroq.io.transitions import build_log
+
+    if is_model(table):
+        _refuse_options(f"{table.name}, a model since it has a probability column", ends=ends)
+        return build_model(table, gamma, name)
+    return Log.of(build_log(table, gamma, ends, name))
+
+
+def _is_dataset(source: Any) -> bool:
+    if isinstance(source, str) and source.startswith("minari:"):
+        return True
+    if isinstance(source, str | os.PathLike):
+        return bool(source) and os.path.isdir(os.path.expanduser(source))
+    return hasattr(type(source), "iterate_episodes")
+
+
+def _signature(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not an ordinary file")
+    with open(path, "rb") as file:
+        return file.read(4)
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def _stem(path: Path) -> str:
+    while path.suffix.lower() in SUFFIXES:
+        path = path.with_suffix("")
+    return path.name
+
+
+def _refuse_options(source: str, **options: Any) -> None:
+    for option, value in options.items():
+        if value:
+            raise ValueError(f"--{option.replace('columns', 'column')} does not apply to {source}")

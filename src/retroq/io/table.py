@@ -1,0 +1,102 @@
+"""The columns of a file or frame, by role, with what a message needs to name a cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from retroq.arrays import Bools, Ints
+from retroq.io.columns import Layout, Roles, listing
+from retroq.problems.labels import amount
+
+_TRUE = ["1", "true", "t", "yes", "y", "on", "x"]
+_FALSE = ["0", "false", "f", "no", "n", "off", ""]
+
+
+@dataclass
+class RawTable:
+    name: str
+    cells: dict[str, list[pl.Series]]
+    """Each role's columns, under the user's names. Labels and flags in text are categorical."""
+    lines: Ints | None = None
+    """Each row's line in a text file. The rows of other sources are counted from 0."""
+    separator: str = ""
+    notes: list[str] = field(default_factory=list)
+    negated: bool = False
+    """Whether the reward's column holds costs."""
+
+    def __len__(self) -> int:
+        return len(self.cells["state"][0])
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.cells
+
+    def place(self, row: int) -> str:
+        return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+
+    def refuse(self, bad: Bools, column: pl.Series, problem: str) -> None:
+        """Raise for the first bad row, if there is one. `{}` in `problem` stands for its cell."""
+        if not bad.any():
+            return
+        row, others = int(bad.argmax()), np.count_nonzero(bad) - 1
+        cell = "an empty cell" if column[row] in (None, "") else listing([column[row]])
+        more = f" ({amount(others, 'more row')} like it)" if others else ""
+        raise ValueError(
+            f"{self.name}, {self.place(row)}, column {column.name!r}: "
+            f"{problem.replace('{}', cell)}{more}"
+        )
+
+    def flags(self, role: str) -> Bools:
+        """A column of yes and no. An empty cell, or no such column, means no."""
+        if role not in self:
+            return np.zeros(len(self), bool)
+        column = self.cells[role][0]
+        if column.dtype == pl.Boolean:
+            return column.fill_null(False).to_numpy(writable=True)
+        codes, values = factor(column)
+        words = values.cast(pl.String).str.strip_chars().str.to_lowercase()
+        words = words.str.replace(r"^([01])[.,]0+$", "$1")
+        yes, no = (words.is_in(spellings).to_numpy() for spellings in (_TRUE, _FALSE))
+        if not (yes | no).all():
+            self.refuse(np.append(~(yes | no), False)[codes], column, "{} is not true or false")
+        return np.append(yes, False)[codes]
+
+    def note_layout(self, layout: Layout, header: Sequence[str], roles: Roles) -> None:
+        self.notes += layout.notes(header, roles)
+        self.negated = "reward" in roles and layout.negates(header[roles["reward"][0]])
+
+
+def categorical() -> pl.Categorical:
+    """A type for one column's text, which shares its categories with no other."""
+    return pl.Categorical(pl.Categories.random())
+
+
+def factor(column: pl.Series) -> tuple[Ints, pl.Series]:
+    """Each row's index into the column's distinct values, and those. An empty cell has -1."""
+    if column.dtype == pl.String:
+        column = column.cast(categorical())
+    if isinstance(column.dtype, pl.Categorical):
+        codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return codes, column.dtype.categories.to_series()
+    if column.dtype.is_float():
+        column = column.cast(pl.Float64).fill_nan(None)
+    values, found = distinct(column.drop_nulls().to_numpy())
+    if column.has_nulls():
+        codes = np.full(len(column), -1, np.int32)
+        codes[column.is_not_null().to_numpy()] = found
+        return codes, pl.Series(values)
+    return found, pl.Series(values)
+
+
+def distinct(values: Ints) -> tuple[Ints, Ints]:
+    """The sorted distinct values, and each value's index among them."""
+    if values.dtype.kind == "i" and len(values):
+        low, high = int(values.min()), int(values.max())
+        if high - low <= 2 * len(values):  # Dense enough to count instead of sorting.
+            shifted = np.subtract(values, low, dtype=np.int32 if high < 2**31 > -low else np.int64)
+            seen = np.zeros(high - low + 1, bool)
+            seen[shifted] = True
+            return np.flatnonzero(seen) + low, (np.cumsum(seen, dtype=np.int32) - 1)[shifted]
+    found, codes = np.unique(values, return_inverse=True)
+    return found, codes.astype(np.int32)

@@ -1,0 +1,126 @@
+"""Delayed Q-learning.
+
+Strehl, Li, Wiewiora, Langford and Littman, "PAC model-free reinforcement learning", ICML 2006.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from retroq.arrays import Array
+from retroq.checks import count
+from retroq.compiled import inlined, part
+from retroq.functions.table import Table
+from retroq.learning.baselines.tabular import TabularLearner, is_generative, pair_of
+from retroq.learning.parts.transition import TERMINATED, Transition
+from retroq.learning.schedules import effective_horizon, read_behaviour
+from retroq.learning.settings import Settings
+from retroq.problems.log import LogData
+from retroq.problems.mdp import MDP
+from retroq.problems.problem import Problem
+
+ATTEMPT = np.dtype(
+    [(name, "i8") for name in ("seen", "needed", "tried", "asleep")]
+    + [("drops", "f8"), ("squares", "f8")]
+)
+"""`tried` is the step of the pair's last attempt, and `drops` sums Q minus each target."""
+WATCH = np.dtype([("steps", "i8"), ("changed", "i8")])
+_FEWEST = 2
+_GROWTH = 1.1
+
+
+@part
+class Attempts(NamedTuple):
+    """A pair gathers m targets, and falls to their mean plus ε₁ if that lowers it by ε₁ or more.
+
+    A pair that fails, though nothing has changed since its last attempt, sleeps until something
+    does.
+    """
+
+    q: Table
+    attempts: Array
+    watch: Array
+    gamma: float
+    least_margin: float
+    adapts: bool
+
+    def learn(self, step: Transition) -> None:
+        watch, pair = self.watch[0], pair_of(self.q, step)
+        attempt = self.attempts[pair]
+        watch["steps"] += 1
+        if attempt["asleep"]:
+            attempt["asleep"] = attempt["tried"] >= watch["changed"]
+            return
+        future = 0.0 if step.ending == TERMINATED else self.q.best(step.next_state)
+        drop = self.q.weights[pair] - step.reward - self.gamma * future
+        attempt["drops"] += drop
+        attempt["squares"] += drop * drop
+        attempt["seen"] += 1
+        if attempt["seen"] == attempt["needed"]:
+            _conclude(self, attempt, step)
+            attempt["tried"], attempt["seen"] = watch["steps"], 0
+            attempt["drops"] = attempt["squares"] = 0.0
+
+
+@inlined
+def _conclude(learner: Attempts, attempt: Any, step: Transition) -> None:
+    watch, m, margin = learner.watch[0], attempt["seen"], learner.least_margin
+    drop = attempt["drops"] / m
+    if learner.adapts:
+        margin = max(margin, math.sqrt(max(attempt["squares"] / m - drop * drop, 0.0) / m))
+    falls = drop >= 2 * margin and drop > 0
+    if falls or (learner.adapts and drop < -margin):
+        learner.q.change(step.state, step.action, margin - drop)
+        watch["changed"] = watch["steps"]
+    if margin > learner.least_margin and not falls:
+        attempt["needed"] = math.ceil(_GROWTH * m)
+    elif not (falls or learner.adapts):
+        attempt["asleep"] = attempt["tried"] >= watch["changed"]
+
+
+class Delayed(TabularLearner):
+    """Q starts above every value and comes down, to within `tolerance` of Q*.
+
+    With `period`, which is m, this is the published algorithm. The m that its proof asks for is
+    far beyond any budget, so by default each pair finds its own: the margin is at least the
+    standard error of the attempt, m grows after each failure, and a pair that has fallen too far
+    is raised again.
+    """
+
+    patience = 10
+
+    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
+        if is_generative(problem):
+            settings.given.setdefault("sampling", "iid")
+        if (ceiling := _ceiling(problem)) is not None:
+            settings.given.setdefault("initial", ceiling)
+        super().__init__(method, problem, settings, seed)
+        if "initial" not in settings.given:
+            raise ValueError(
+                f"method 'delayed' starts above every value, and none is known for {problem.name}: "
+                "give initial, a number that no return can exceed"
+            )
+        period, tolerance = settings.take("period"), settings.take("tolerance")
+        if period is not None and tolerance is None:
+            raise ValueError("with a fixed period, method 'delayed' needs a tolerance too")
+        attempts = np.zeros(len(self.table.weights), ATTEMPT)
+        attempts["needed"] = _FEWEST if period is None else count("period", period)
+        # At rest Q exceeds its backup by less than 3ε₁, and so Q* by less than 3ε₁/(1−γ).
+        margin = (tolerance or 0.0) / (3 * effective_horizon(problem.gamma))
+        # A greedy learner never returns to a pair that it lowered too far on thin evidence.
+        exploration = 0.0 if period else 0.3
+        self.parts = (
+            read_behaviour(settings, self.sampler, self.table, exploration, self.acting_rng),
+            Attempts(self.table, attempts, np.zeros(1, WATCH), problem.gamma, margin, not period),
+        )
+
+
+def _ceiling(problem: Problem) -> float | None:
+    """A number that no return exceeds, where the rewards are known."""
+    if not isinstance(problem, MDP | LogData):
+        return None
+    best = problem.reward_range[1] if isinstance(problem, MDP) else float(problem.reward.max())
+    if best <= 0:
+        return best
+    return best / (1 - problem.gamma) if problem.gamma < 1 else None

@@ -1,0 +1,68 @@
+"""Phased Q-learning.
+
+Kearns and Singh, "Finite-sample convergence rates for Q-learning and indirect algorithms",
+NeurIPS 1999.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from retroq.arrays import Floats, Ints
+from retroq.compiled import part
+from retroq.functions.table import Table
+from retroq.learning.baselines.tabular import Sweeper, maximise, onward, pair_of
+from retroq.learning.parts.targets import Periods
+from retroq.learning.parts.transition import Transition
+from retroq.learning.schedules import growth_rate
+from retroq.learning.settings import Settings
+from retroq.problems.policies import best_values
+from retroq.problems.problem import Problem
+
+
+@part
+class Phases(NamedTuple):
+    """Value iteration, with each expectation replaced by the mean of fresh samples."""
+
+    q: Table
+    values: Floats
+    sums: Floats
+    sweeps: Ints
+    periods: Periods
+    gamma: float
+
+    def learn(self, step: Transition) -> None:
+        self.sums[pair_of(self.q, step)] += step.reward + self.gamma * onward(self.values, step)
+
+    def end_sweep(self) -> None:
+        self.sweeps[0] += 1
+        if self.periods.count_update():
+            for pair in range(len(self.sums)):
+                self.q.weights[pair], self.sums[pair] = self.sums[pair] / self.sweeps[0], 0.0
+            self.sweeps[0] = 0
+            maximise(self.q, self.values)
+
+
+class Phased(Sweeper):
+    """`period` is the samples of one phase. The paper fixes it for a given ε.
+
+    By default it grows instead, so that no goal need be named in advance. The answer is that of
+    the last phase that finished.
+    """
+
+    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
+        super().__init__(method, problem, settings, seed)
+        # At this rate the error that a phase adds and the error that it inherits fall together.
+        growth = growth_rate(problem.gamma, 2 / 3)
+        table, periods = self.table, self.rounds(settings, 1, growth)
+        sums, sweeps = np.zeros(len(table.weights)), np.zeros(1, np.int64)
+        self.drive(
+            Phases(
+                table,
+                best_values(table.weights, table.available),
+                sums,
+                sweeps,
+                periods,
+                problem.gamma,
+            )
+        )

@@ -1,0 +1,88 @@
+"""Variance-reduced Q-learning.
+
+Wainwright, "Variance-reduced Q-learning is minimax optimal", arXiv:1906.04697.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from retroq.arrays import Array, Floats
+from retroq.compiled import part
+from retroq.functions.table import Table
+from retroq.learning.baselines.tabular import Sweeper, maximise, onward, pair_of
+from retroq.learning.parts.targets import Periods
+from retroq.learning.parts.transition import Transition
+from retroq.learning.schedules import effective_horizon
+from retroq.learning.settings import Settings
+from retroq.problems.policies import best_values
+from retroq.problems.problem import Problem
+
+EPOCH = np.dtype([("centring", "i8"), ("done", "i8"), ("due", "i8")])
+
+
+@part
+class Epochs(NamedTuple):
+    """An epoch first averages many backups of its starting point Q̄, and then runs Q-learning.
+
+    Each target is that average plus one sample's backup of Q minus the same sample's backup of Q̄,
+    so its noise falls with the distance between the two.
+    """
+
+    q: Table
+    values: Floats
+    anchor_values: Floats
+    sums: Floats
+    epoch: Array
+    """`done` counts the sweeps of this part of the epoch. `due` is 0 while it is averaging."""
+    periods: Periods
+    gamma: float
+    memory: float
+
+    def learn(self, step: Transition) -> None:
+        epoch, pair = self.epoch[0], pair_of(self.q, step)
+        anchored = self.gamma * onward(self.anchor_values, step)
+        if epoch["due"] == 0:
+            self.sums[pair] += step.reward + anchored
+        else:
+            goal = self.sums[pair] / epoch["centring"] - anchored
+            goal += self.gamma * onward(self.values, step)
+            size = self.memory / (self.memory + epoch["done"] + 1)
+            self.q.weights[pair] += size * (goal - self.q.weights[pair])
+
+    def end_sweep(self) -> None:
+        epoch = self.epoch[0]
+        epoch["done"] += 1
+        if epoch["due"] == 0:
+            if self.periods.count_update():
+                epoch["centring"], epoch["done"] = epoch["done"], 0
+                epoch["due"] = (epoch["centring"] + 1) // 2
+            return
+        maximise(self.q, self.values)
+        if epoch["done"] == epoch["due"]:
+            epoch["done"] = epoch["due"] = 0
+            maximise(self.q, self.anchor_values)
+            for pair in range(len(self.sums)):
+                self.sums[pair] = 0.0
+
+
+class VarianceReduced(Sweeper):
+    """`period` is the samples that an epoch averages over. Half as many again go to learning.
+
+    The step size is the paper's, 1/(1 + (1−γ)k). Its epochs grow fourfold from a length set for the
+    worst case; these grow by half from a short one, so that a run is useful whenever it stops.
+    """
+
+    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
+        super().__init__(method, problem, settings, seed)
+        table, horizon = self.table, effective_horizon(problem.gamma)
+        periods = self.rounds(settings, math.ceil(horizon / 2), 1.5)
+        values, sums, epoch = (
+            best_values(table.weights, table.available),
+            np.zeros(len(table.weights)),
+            np.zeros(1, EPOCH),
+        )
+        self.drive(
+            Epochs(table, values, values.copy(), sums, epoch, periods, problem.gamma, horizon)
+        )

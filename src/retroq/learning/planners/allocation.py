@@ -1,0 +1,117 @@
+"""Sampling a generative model until the policy is certified."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from retroq.arrays import Floats, Ints
+from retroq.checks import count, discount, number
+from retroq.evaluation.ambiguity import AmbiguitySet
+from retroq.evaluation.certificate import Certificate, Proof, prove
+from retroq.evaluation.ranges import Range, Ranges
+from retroq.evaluation.robust import UpperBound, extreme
+from retroq.exact.empirical import EmpiricalSolution, empirical_plan
+from retroq.problems.counts import Counts
+
+_FIRST_VISITS = 32
+_EVEN_SHARE = 0.05
+"""Of the samples, spread over all pairs, so that none is starved by a wrong guess."""
+_GROWTH = 0.25
+_SOFTNESS = 0.1
+
+
+def sample_until_certified(
+    draw: Callable[[Ints], Counts],
+    counts: Counts,
+    gamma: float,
+    *,
+    epsilon: float,
+    delta: float = 0.05,
+    budget: int,
+    reward_range: Range | None = None,
+    return_range: Range | None = None,
+    all_states: bool = True,
+) -> Iterator[tuple[EmpiricalSolution, Certificate, int]]:
+    """Yield the plan, its certificate and the samples so far, at the outset and after each round.
+
+    `draw(counts)` takes that many more samples of each pair and returns the whole tally. The
+    budget includes the samples in `counts`. The last certificate has a gap above `epsilon` only
+    if the budget ran out. A round depends on the tally alone, so a run can be resumed.
+    """
+    gamma, delta = discount(gamma), number("delta", delta, 0, 1, strict=True)
+    epsilon, budget = number("epsilon", epsilon, 0, strict=True), count("budget", budget)
+    ranges = Ranges.declared(gamma, reward_range, return_range)
+
+    def rounds(counts: Counts) -> Iterator[tuple[EmpiricalSolution, Certificate, int]]:
+        while True:
+            plan, used = empirical_plan(counts, gamma), int(counts.times.sum())
+            proof = prove(counts, plan.policy, gamma, delta, ranges, all_states)
+            yield plan, proof.certificate, used
+            if proof.certificate.gap <= epsilon or used >= budget or not counts.available.any():
+                return
+            counts = draw(_next_round(counts, proof, epsilon, budget - used))
+
+    return rounds(counts)  # Bad arguments are refused now, and not at the first round.
+
+
+def _next_round(counts: Counts, proof: Proof, epsilon: float, left: int) -> Ints:
+    visits = counts.visits
+    wanted = np.maximum(_FIRST_VISITS - visits, 0) * counts.available
+    if wanted.any():
+        return _whole(wanted.astype(np.float64), min(int(wanted.sum()), left))
+    # A gap falls as 1/√n or faster, so this does not overshoot by much.
+    growth = np.clip((proof.certificate.gap / epsilon - 1) / 2, _GROWTH / 4, _GROWTH)
+    size = min(max(int(growth * visits.sum()), 1), left)
+    # Pair i adds about b_i/√n_i to the gap, and the sum of those is least at n_i ∝ b_i^(2/3).
+    ideal = (_gap_contributions(counts, proof) * np.sqrt(visits)) ** (2 / 3)
+    ideal += (_EVEN_SHARE * ideal.sum() or 1) * counts.available / counts.available.sum()
+    return _whole(np.maximum(ideal * (visits.sum() + size) / ideal.sum() - visits, 0), size)
+
+
+def _whole(weights: Floats, total: int) -> Ints:
+    """Whole numbers in proportion to `weights`, which sum to `total`."""
+    running = np.cumsum(weights)
+    marks = np.rint(running / running[-1] * total).astype(np.int64)
+    return np.diff(marks, prepend=0).reshape(weights.shape)
+
+
+def _gap_contributions(counts: Counts, proof: Proof) -> Floats:
+    """(S, A): how much of the gap each pair causes, through either bound."""
+    best, loss = proof.best, proof.loss
+    # An action just below the ceiling holds it up next, once the leader is better known.
+    behind = np.where(counts.available, best.v[:-2, None] - best.q, np.inf)
+    scale = _SOFTNESS * proof.certificate.state_gaps[:, None] + 1e-300
+    rivals = np.exp(-np.minimum(behind, 700 * scale) / scale) * counts.available
+    rivals /= np.maximum(rivals.sum(axis=1, keepdims=True), 1e-300)
+    mean = counts.mean_rewards
+    return _slack(counts, proof.ambiguity, best, rivals, mean) + _slack(
+        counts, proof.ambiguity, loss, loss.weights, -mean
+    )
+
+
+def _slack(
+    counts: Counts, ambiguity: AmbiguitySet, upper: UpperBound, chances: Floats, mean: Floats
+) -> Floats:
+    """What one step's doubt adds to each pair's bound, times how often the pair is reached."""
+    size, shape = counts.n_states, chances.shape
+    tilted = extreme(ambiguity, upper.v)
+    lift = np.add.reduceat(
+        (tilted - ambiguity.seen) * upper.v[ambiguity.successors], ambiguity.offsets[:-1]
+    )
+    doubt = upper.rewards.reshape(shape) - mean + upper.gamma * lift[:-1].reshape(shape)
+    moves = csr_array(
+        (tilted, ambiguity.successors, ambiguity.offsets), (chances.size + 1, size + 2)
+    ).T
+    start = np.full(size, 1 / size) if counts.start is None else counts.start
+    # What was never seen is valued as the best state is, so that state's doubt counts too.
+    peak = int(upper.v[:-2].argmax())
+    here, reached = start, np.zeros(shape)
+    for _ in range(300):
+        flow = here[:, None] * chances
+        reached += flow
+        onward = upper.gamma * (moves @ np.append(flow, 0))
+        onward[peak] += onward[-1]
+        if (here := onward[:size]).sum() < 1e-2:
+            break
+    return reached * np.maximum(doubt, 0)

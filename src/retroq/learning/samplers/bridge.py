@@ -1,0 +1,140 @@
+"""The Python side of a live env or a simulator."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from retroq.arrays import Array, Bools, Floats, Ints
+from retroq.callbacks import FAILED, Callback
+from retroq.learning.parts.transition import CONTINUES, CUT_OFF, TERMINATED
+from retroq.learning.samplers.external import ARRIVAL, ENDING, HIGHEST, LOWEST, REWARD, STATE
+from retroq.problems.adapters import Adapter, SimulatorAdapter
+from retroq.problems.env import LiveEnv
+from retroq.problems.simulator import Simulator
+
+
+class EnvBridge:
+    """The Python side of an `ExternalDynamics`: it steps the lanes and files what they show."""
+
+    def __init__(
+        self, problem: LiveEnv | Simulator, lanes: Adapter, observations: Array, available: Bools
+    ) -> None:
+        self.problem, self.lanes = problem, lanes
+        self.observations, self.available = observations, available
+        self.mailbox = np.zeros(ARRIVAL + 1)
+        self.mailbox[[LOWEST, HIGHEST]] = np.inf, -np.inf
+        self.saw_mask = False
+        self.masks: dict[int, Counter[bytes]] = defaultdict(Counter)
+        """How often each finite state showed each mask."""
+        self._index = None if problem.states is None else _indexer(problem)
+        step = self._simulate if isinstance(lanes, SimulatorAdapter) else self._step
+        self.stepper, self.opener = Callback(step), Callback(self._begin)
+
+    def _begin(self, lane: int, _: int, slot: int) -> int:
+        seen = self.lanes.begin(lane)
+        return -1 if seen is None else self._file(*seen, slot)
+
+    def _step(self, lane: int, action: int, slot: int) -> int:
+        observation, mask, reward, terminated, truncated = self.lanes.step(lane, action)
+        self.mailbox[REWARD] = reward
+        if action < 0:
+            return 0
+        if terminated or (truncated and mask is not None and not np.any(mask)):
+            self.mailbox[ENDING] = TERMINATED
+            try:
+                return self._place(observation, slot)
+            except ValueError:
+                return -1
+        self.mailbox[ENDING] = CUT_OFF if truncated else CONTINUES
+        return self._file(observation, mask, slot)
+
+    def _simulate(self, state: int, action: int, slot: int) -> int:
+        assert isinstance(self.lanes, SimulatorAdapter)
+        self.lanes.state = self.state_at(state)
+        return self._step(0, action, slot)
+
+    def extremes(self) -> tuple[float, ...]:
+        """The lowest and the highest reward so far; empty before the first."""
+        low, high = self.mailbox[[LOWEST, HIGHEST]].tolist()
+        return (low, high) if low <= high else ()
+
+    def state_at(self, state: int) -> Any:
+        problem = self.problem
+        if problem.states is None:
+            assert problem.space is not None
+            return problem.space.unflatten(self.observations[state])
+        return problem.state_at(state) if isinstance(problem, Simulator) else problem.states[state]
+
+    def _place(self, observation: Any, slot: int) -> int:
+        if self._index is not None:
+            return self._index(observation)
+        self.observations[slot] = self.problem.space.flatten(observation)  # type: ignore[union-attr]
+        return slot
+
+    def _file(self, observation: Any, mask: Any, slot: int) -> int:
+        state = self._place(observation, slot)
+        if mask is not None:
+            if np.shape(mask) != self.available.shape[1:] or not np.count_nonzero(mask):
+                raise ValueError(
+                    f"at {observation!r} the episode goes on, so the action mask must allow one "
+                    f"of the {self.available.shape[1]} actions. It is {mask!r}"
+                )
+            self.available[state], self.saw_mask = mask, True
+        elif self.saw_mask:
+            self.available[state] = True
+        if self.saw_mask and self._index:
+            self.masks[state][self.available[state].tobytes()] += 1
+        return state
+
+    def explain(self) -> None:
+        """Raise what stopped the kernel."""
+        self.stepper.reraise()
+        self.opener.reraise()
+        state, action, arrival = self.mailbox[STATE:].astype(np.int64).tolist()
+        where = "at the start"
+        if state >= 0:
+            where = (
+                f"in state {self.state_at(state)!r} after action {self.problem.actions[action]!r}"
+            )
+        if not np.isfinite(self.mailbox[REWARD]):
+            found = f"the reward {self.mailbox[REWARD]}"
+        elif arrival == FAILED:
+            found = "an exception; call it from Python to see which"
+        elif self.problem.states is None:
+            found = "an observation that is not finite, or of the wrong size"
+        elif 0 <= arrival < len(self.problem.states):
+            found = f"state {self.state_at(arrival)!r}, which has no action, and did not terminate"
+        else:
+            found = f"a state outside 0 to {len(self.problem.states) - 1}"
+        raise ValueError(f"{where}, {self.problem.name} gave {found}")
+
+
+def _indexer(problem: LiveEnv | Simulator) -> Callable[[Any], int]:
+    labels, space = problem.states, problem.space
+    assert labels is not None
+    known: dict[Any, int] = {}
+
+    def index(observation: Any) -> int:
+        key = (
+            space.label(observation)
+            if space and type(observation).__hash__ is None
+            else observation
+        )
+        try:
+            return known[key]
+        except KeyError:
+            return known.setdefault(key, labels.index(space.label(observation) if space else key))
+        except TypeError:  # A tuple with an array inside.
+            return labels.index(space.label(observation) if space else key)
+
+    return index
+
+
+class Offers(NamedTuple):
+    """A row for each mask of each state that showed several, with the share of its visits."""
+
+    states: Ints
+    masks: Bools
+    shares: Floats

@@ -1,0 +1,113 @@
+"""Choosing a problem's supply, and those of models and logs."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+
+from retroq.arrays import Array
+from retroq.exact.empirical import dead_end_value
+from retroq.functions.projection import FeatureMap
+from retroq.learning.parts.transition import CONTINUES, CUT_OFF, STORED, TERMINATED
+from retroq.learning.samplers import model
+from retroq.learning.samplers.env import EnvSampler
+from retroq.learning.samplers.sampler import Sampler, default_horizon
+from retroq.learning.samplers.streams import Logged
+from retroq.learning.settings import Settings
+from retroq.problems.counts import Counts
+from retroq.problems.log import LogData
+from retroq.problems.mdp import MDP
+from retroq.problems.problem import Problem
+
+
+def new_sampler(
+    problem: Problem,
+    settings: Settings,
+    rng: Array,
+    *,
+    generalises: bool = False,
+    features: FeatureMap | None = None,
+    lifetime: int = 1,
+    stretch: int = 1,
+) -> Sampler:
+    """A supply for a learner that is a table, or that `generalises` across states.
+
+    Where states are not finite, an observation and its `features` stay in their slot for
+    `lifetime` steps. A vector env hands over `stretch` consecutive transitions at a time.
+    """
+    sampler: Sampler
+    if isinstance(problem, MDP):
+        sampler = ModelSampler(problem, settings, rng)
+    elif isinstance(problem, LogData):
+        sampler = LogSampler(problem, settings, rng, generalises)
+    elif problem.states is None and not generalises:
+        raise ValueError(
+            f"{problem.name} has too many states for a table, and this method needs one. "
+            "Use auto, q, periodic or a replay method, with features or a network"
+        )
+    else:
+        sampler = EnvSampler(problem, settings, rng, features, lifetime, stretch)
+    settings.take("record")
+    return sampler
+
+
+class ModelSampler(Sampler):
+    problem: MDP
+
+    def __init__(self, problem: MDP, settings: Settings, rng: Array) -> None:
+        super().__init__(problem, settings, rng)
+        self.available = problem.available
+        self.dynamics = model.new_model_dynamics(problem)
+        far = 0 if problem.start.all() and problem.gamma < 1 else problem.n_states
+        horizon = problem.time_limit or default_horizon(problem.gamma, far)
+        self.sample_from(self.dynamics, horizon, getattr(problem, "distribution", None))
+        if self.distribution is not None:
+            self.stream = model.new_joint(problem, self.stream, self.distribution)
+
+    def largest_reward(self) -> float:
+        return max(map(abs, self.problem.reward_range))
+
+    def counts_size(self) -> int:
+        return len(self.dynamics.counts)
+
+    def frozen_counts(self) -> Callable[[], Counts | None]:
+        return partial(model.counts_of, self.problem, self.dynamics.counts.copy())
+
+
+class LogSampler(Sampler):
+    """A table may take only the actions that the log tried in each state."""
+
+    problem: LogData
+
+    def __init__(self, log: LogData, settings: Settings, rng: Array, generalises: bool) -> None:
+        super().__init__(log, settings, rng)
+        self.available = np.zeros((log.n_states, log.n_actions), bool)
+        self.available[log.state, log.action] = True
+        self._rewards, self._ends = log.reward, log.terminated
+        if generalises:
+            self.available[:] = self.available.any(axis=0)
+        elif (stuck := ~log.terminated & ~self._can_act()[log.next_state]).any():
+            self._rewards, self._ends = log.reward.copy(), log.terminated | stuck
+            self._rewards[stuck] += log.gamma * dead_end_value(log.counts(), log.gamma)
+        self.available.flags.writeable = False
+        self._largest = float(np.abs(self._rewards).max())
+
+    @cached_property
+    def stream(self) -> Logged:
+        """A copy of the whole log, which the methods that only count never ask for."""
+        log = self.problem
+        records = np.zeros(len(log), STORED)
+        for name in ("state", "action", "next_state"):
+            records[name] = getattr(log, name)
+        records["reward"] = self._rewards
+        last = np.ones(len(log), bool) if self.iid else log.last
+        records["ending"] = np.where(self._ends, TERMINATED, np.where(last, CUT_OFF, CONTINUES))
+        records.flags.writeable = False
+        firsts = np.flatnonzero(np.concatenate(([True], records["ending"][:-1] != CONTINUES)))
+        return Logged(records, firsts, np.array([-1, 0]), self.rng)
+
+    def largest_reward(self) -> float:
+        return self._largest
+
+    def frozen_counts(self) -> Callable[[], Counts | None]:
+        return self.problem.counts  # Going through a log again is no new evidence.

@@ -1,0 +1,180 @@
+"""The supply of a problem that has to be stepped: a live env or a simulator."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from retroq.arrays import Array, Bools
+from retroq.functions.features import NO_ENCODER
+from retroq.functions.projection import FeatureMap
+from retroq.learning.parts.draws import COLUMN
+from retroq.learning.parts.transition import STORED
+from retroq.learning.samplers import counter, model
+from retroq.learning.samplers.bridge import EnvBridge, Offers
+from retroq.learning.samplers.external import ExternalDynamics, new_store
+from retroq.learning.samplers.sampler import Sampler, default_horizon
+from retroq.learning.samplers.streams import Rollouts, new_walks
+from retroq.learning.settings import Settings
+from retroq.problems.adapters import EnvAdapter, SimulatorAdapter, VectorEnvAdapter, adapter_for
+from retroq.problems.counts import Counts
+from retroq.problems.env import LiveEnv
+from retroq.problems.outcomes import check_size
+from retroq.problems.simulator import Simulator
+
+_NO_OPENINGS = np.zeros(0, COLUMN)
+_NO_OPENINGS.flags.writeable = False
+
+
+class EnvSampler(Sampler):
+    problem: LiveEnv | Simulator
+
+    def __init__(
+        self,
+        problem: LiveEnv | Simulator,
+        settings: Settings,
+        rng: Array,
+        features: FeatureMap | None,
+        lifetime: int,
+        stretch: int,
+    ) -> None:
+        super().__init__(problem, settings, rng)
+        if self.iid and (isinstance(problem, LiveEnv) or problem.states is None):
+            raise ValueError(
+                f"sampling='iid' needs a model, or a simulator with finite states: {problem.name} "
+                "cannot be put in a state of our choice"
+            )
+        self.lanes = adapter_for(problem, int(rng[0]))
+        count = len(self.lanes.actions) if isinstance(self.lanes, VectorEnvAdapter) else 1
+        finite = problem.states is not None
+        slots = new_store(0 if finite else lifetime + 2 * count * (stretch + 1), count)
+        self._make_room(len(slots.ring), features)
+        self.bridge = EnvBridge(problem, self.lanes, self.observations, self.available)
+        start = getattr(problem, "start", None)
+        self.dynamics = ExternalDynamics(
+            *self._callees(draws_start=start is not None),
+            self.bridge.mailbox,
+            _NO_OPENINGS if start is None else model.openings(start, self.available),
+            self._can_act() if finite else np.zeros(0, bool),
+            np.zeros(len(self.available) if finite else 0, np.int64),
+            slots,
+            self.observations,
+            self.features.encoder if self.features else NO_ENCODER,
+            isinstance(problem, LiveEnv),
+        )
+        horizon = problem.time_limit or default_horizon(problem.gamma, len(problem.states or ()))
+        if isinstance(problem, LiveEnv) and not problem.time_limit:
+            horizon = max(horizon, 10_000)  # It may well end episodes by a rule of its own.
+        if isinstance(self.lanes, VectorEnvAdapter):
+            self._roll(self.lanes, stretch, horizon)
+        else:
+            self.sample_from(self.dynamics, horizon)
+
+    def _roll(self, lanes: VectorEnvAdapter, stretch: int, horizon: int) -> None:
+        if lanes.can_cut:
+            lanes.horizon = self.settings.take("horizon", horizon)
+        count = len(lanes.actions)
+        self.walks, records = new_walks(count), np.zeros((count, stretch), STORED)
+        filled, cursor = np.zeros(count, np.int64), np.array([count - 1, 0, 0])
+        self.stream = Rollouts(
+            self.dynamics, self.walks, lanes.actions, records, filled, cursor, self.rng
+        )
+
+    def _make_room(self, slots: int, features: FeatureMap | None) -> None:
+        problem = self.problem
+        if problem.states is None:
+            assert problem.space is not None
+            self.observations = np.zeros((slots, problem.space.size), problem.space.dtype)
+            self.available = np.ones((slots, len(problem.actions)), bool)
+            self.features = features.over(self.observations) if features else None
+            return
+        check_size(len(problem.states), len(problem.actions))
+        self.available = np.ones((len(problem.states), len(problem.actions)), bool)
+        if isinstance(problem, Simulator) and problem.available is not None:
+            self.available &= problem.available
+        if problem.gamma == 1:  # The counts show which of equal actions ends the episode.
+            self.count_outcomes()
+
+    def _callees(self, draws_start: bool) -> tuple[int, int, int]:
+        """The addresses of the step, of the start and of their context."""
+        opener = 0 if draws_start else self.bridge.opener.address
+        self.compiled = False
+        if isinstance(self.lanes, SimulatorAdapter):
+            from retroq.learning.samplers import jitted
+
+            if jitted.runs_compiled(simulator := self.lanes.problem):
+                self.compiled = True
+                self._context = jitted.context_for(
+                    self.lanes.rng, self.bridge.mailbox, self.observations
+                )
+                callee = jitted.callee(simulator.step, simulator.states is not None)
+                return callee.address, opener, self._context.ctypes.data
+        return self.bridge.stepper.address, opener, 0
+
+    def keep_counts(self) -> None:
+        if self.problem.states is not None:
+            self.count_outcomes()
+
+    def offers(self) -> Offers | None:
+        rows = [
+            (state, np.frombuffer(mask, bool), times / seen.total())
+            for state, seen in self.bridge.masks.items()
+            if len(seen) > 1
+            for mask, times in seen.items()
+        ]
+        return Offers(*map(np.array, zip(*rows, strict=True))) if rows else None
+
+    def allowed(self) -> Bools:
+        allowed = self.available.copy()
+        if offers := self.offers():
+            np.logical_or.at(allowed, offers.states, offers.masks)
+        return allowed
+
+    def pause(self) -> None:
+        if isinstance(self.lanes, EnvAdapter):
+            self.lanes.observation = copy.deepcopy(self.lanes.observation)
+
+    def expect(self, steps: int) -> None:
+        if isinstance(self.stream, Rollouts):
+            lane, place = self.stream.cursor[:2]
+            self.stream.cursor[2] = steps - (self.stream.filled[lane:].sum() - place)
+
+    def explain(self) -> None:
+        if self.features and self.features.callback:
+            self.features.callback.reraise()
+        self.bridge.explain()
+
+    def largest_reward(self) -> float:
+        return max(map(abs, self.bridge.extremes()), default=0.0)
+
+    def frozen_counts(self) -> Callable[[], Counts | None]:
+        if self.counter is None:
+            return lambda: None
+        entries = self.counter.entries[1 : self.counter.used[0] + 1].copy()
+        start, starts = getattr(self.problem, "start", None), self.dynamics.start_counts.copy()
+        return partial(
+            counter.counts_of, entries, self.allowed(), start, starts, self.bridge.extremes()
+        )
+
+    def saved(self) -> tuple[dict[str, Any], Any]:
+        described, arrays = super().saved()
+        masks = [
+            [state, mask.hex(), times]
+            for state, seen in self.bridge.masks.items()
+            for mask, times in seen.items()
+        ]
+        outside = {"lanes": self.lanes.saved(), "saw_mask": self.bridge.saw_mask, "masks": masks}
+        return described | outside, arrays
+
+    def resume(self, described: dict[str, Any]) -> None:
+        self.bridge.saw_mask = described["saw_mask"]
+        for state, mask, times in described["masks"]:
+            self.bridge.masks[state][bytes.fromhex(mask)] = times
+        if not self.lanes.restore(described["lanes"]):
+            self.walks["state"], self.walks["length"], self.walks["gain"] = -1, 0, 0.0
+            self.notes.append(
+                "The env's state could not be restored, so the run resumed with a new episode and "
+                "differs from one that was never stopped."
+            )

@@ -1,0 +1,131 @@
+"""Indices for observations that no table can list."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from retroq.arrays import Array, Bools, Floats, Ints
+from retroq.callbacks import FAILED, call
+from retroq.compiled import part
+from retroq.intrinsics import seldom
+from retroq.learning.parts.draws import pick
+from retroq.learning.parts.transition import BROKEN, CONTINUES, TERMINATED
+
+SLOT = np.dtype([("taken", "i8"), ("successor", "i8")])
+
+
+@part
+class ObservationStore(NamedTuple):
+    """Each observation is stored once, in a slot that is used again after `lifetime` steps.
+
+    The slots form a ring in order of age, which grows only while its oldest is still needed.
+    """
+
+    ring: Array
+    lifetime: int
+    cursor: Ints
+    """The newest slot, how many there are, and the number of steps so far."""
+
+    def vacancy(self) -> int:
+        oldest = self.ring[self.cursor[0]]["successor"]
+        expired = self.ring[oldest]["taken"] + self.lifetime < self.cursor[2]
+        return oldest if expired else self.cursor[1]
+
+    def occupy(self, slot: int) -> None:
+        if slot == self.cursor[1]:
+            self.ring[slot]["successor"] = self.ring[self.cursor[0]]["successor"]
+            self.ring[self.cursor[0]]["successor"] = slot
+            self.cursor[1] += 1
+        self.ring[slot]["taken"] = self.cursor[2]
+        self.cursor[0] = slot
+
+    def age(self) -> None:
+        self.cursor[2] += 1
+
+
+def new_store(lifetime: int, lanes: int) -> ObservationStore:
+    """A step can take two slots: for its own observation, and for the next episode's first."""
+    return ObservationStore(
+        np.zeros(2 * (lifetime + lanes + 2), SLOT), lifetime, np.zeros(3, np.int64)
+    )
+
+
+REWARD, ENDING, LOWEST, HIGHEST, STATE, ACTION, ARRIVAL = range(7)
+"""The mailbox: a step's reward and ending, the extreme rewards, and the step that broke."""
+
+
+@part
+class ExternalDynamics(NamedTuple):
+    """Callees get (state or lane, action, slot, context), and return the next state's index.
+
+    Where states are not finite they write the observation to that slot, and return the slot.
+    """
+
+    stepper: int
+    opener: int
+    """0 where start states are drawn from `openings`."""
+    context: int
+    mailbox: Floats
+    openings: Array
+    can_act: Bools
+    """For each state, whether it has an action. Empty where states are not finite."""
+    start_counts: Ints
+    slots: ObservationStore
+    observations: Array
+    encoder: Any
+    masked: bool
+    """Whether a step can change which actions are available."""
+
+    def step(self, state: int, action: int, actor: Any, rng: Array) -> tuple[float, int, int]:
+        return self.step_lane(state, state, action, actor)
+
+    def step_lane(self, who: int, state: int, action: int, actor: Any) -> tuple[float, int, int]:
+        arrival = call(self.stepper, who, action, self.next_slot(), self.context)
+        reward, ending = self.mailbox[REWARD], int(self.mailbox[ENDING])
+        if seldom((arrival != FAILED) & (state < 0)):
+            return 0.0, 0, CONTINUES  # A sub-env's step that only resets it.
+        if not seldom((arrival == FAILED) | (not abs(reward) < np.inf)):
+            if seldom((reward < self.mailbox[LOWEST]) | (reward > self.mailbox[HIGHEST])):
+                self.mailbox[LOWEST] = min(self.mailbox[LOWEST], reward)
+                self.mailbox[HIGHEST] = max(self.mailbox[HIGHEST], reward)
+            self.slots.age()
+            if not seldom(not self.arrive(arrival, actor)):
+                return reward, arrival, ending
+            if ending == TERMINATED:  # Nothing follows, so the last observation may be anything.
+                return reward, arrival if 0 <= arrival < len(self.can_act) else state, ending
+        self.mailbox[STATE], self.mailbox[ACTION], self.mailbox[ARRIVAL] = state, action, arrival
+        return 0.0, 0, BROKEN
+
+    def begin(self, lane: int, actor: Any, rng: Array) -> int:
+        if self.opener == 0:
+            return pick(self.openings, 0, len(self.openings), rng)
+        state = call(self.opener, lane, 0, self.next_slot(), self.context)
+        if state == -1:
+            return state
+        if not self.arrive(state, actor):
+            self.mailbox[STATE], self.mailbox[ARRIVAL] = -1, state
+            return FAILED
+        if len(self.can_act):
+            self.start_counts[state] += 1
+        return state
+
+    def next_slot(self) -> int:
+        return 0 if len(self.can_act) else self.slots.vacancy()
+
+    def arrive(self, state: int, actor: Any) -> bool:
+        """Check a state that came from outside, and make it ready for use."""
+        if not seldom(len(self.can_act) == 0):
+            if not (0 <= state < len(self.can_act) and self.can_act[state]):
+                return False
+        else:
+            if state < 0:
+                return False
+            for value in self.observations[state]:
+                if not abs(value) < np.inf:
+                    return False
+            self.slots.occupy(state)
+            if not self.encoder.encode(state):
+                return False
+        if seldom(self.masked):
+            actor.admit(state)
+        return True

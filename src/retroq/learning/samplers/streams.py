@@ -1,0 +1,183 @@
+"""Streams of transitions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from retroq.arrays import Array, Ints, apart
+from retroq.callbacks import FAILED
+from retroq.compiled import inlined, part, signed
+from retroq.intrinsics import seldom
+from retroq.learning.parts.draws import below, pick
+from retroq.learning.parts.transition import (
+    BROKEN,
+    CONTINUES,
+    CUT_OFF,
+    PAUSED,
+    Transition,
+    pack,
+    unpack,
+)
+
+WALK = np.dtype(
+    [(name, "i8") for name in ("state", "length", "episodes")] + [("gain", "f8"), ("total", "f8")]
+)
+"""An episode under way (`state` is -1 before it begins), and the totals of those that ended."""
+
+
+def new_walks(lanes: int) -> Array:
+    walks = apart(np.zeros(lanes, WALK))
+    walks["state"] = -1
+    return walks
+
+
+@inlined
+def _follow(walk: Any, reward: float, next_state: int, ending: int) -> None:
+    walk["state"] = next_state
+    walk["length"] += 1
+    walk["gain"] += reward
+    if ending != CONTINUES:
+        walk["episodes"] += 1
+        walk["total"] += walk["gain"]
+        walk["state"], walk["length"], walk["gain"] = -1, 0, 0.0
+
+
+@part
+class Trajectories(NamedTuple):
+    """Act and follow the chain, starting again after an ending or `horizon` steps."""
+
+    dynamics: Any
+    walks: Array
+    horizon: int
+    rng: Array
+
+    def draw(self, actor: Any) -> Transition:
+        walk = self.walks[0]
+        if seldom(walk["state"] < 0):
+            walk["state"] = self.dynamics.begin(0, actor, self.rng)
+            if walk["state"] == FAILED:
+                return Transition(0, 0, 0.0, 0, BROKEN)
+        state = signed(np.uint32(walk["state"]))  # Unsigned, so that indexing skips a check.
+        action = actor.choose(state)
+        reward, next_state, ending = self.dynamics.step(state, action, actor, self.rng)
+        if walk["length"] + 1 >= self.horizon and ending == CONTINUES:
+            ending = CUT_OFF
+        _follow(walk, reward, next_state, ending)
+        return Transition(state, action, reward, next_state, ending)
+
+
+@part
+class Independent(NamedTuple):
+    """Draw each pair from the distribution d."""
+
+    dynamics: Any
+    columns: Array
+    pairs: Ints
+    """(n, 2): the state and action of each entry of d."""
+    rng: Array
+
+    def draw(self, actor: Any) -> Transition:
+        chosen = pick(self.columns, 0, len(self.columns), self.rng)
+        return self.sample(signed(self.pairs[chosen, 0]), signed(self.pairs[chosen, 1]), actor)
+
+    def sample(self, state: int, action: int, actor: Any) -> Transition:
+        """A transition from a pair of the caller's choice."""
+        reward, next_state, ending = self.dynamics.step(state, action, actor, self.rng)
+        ending = CUT_OFF if ending == CONTINUES else ending
+        return Transition(state, action, reward, next_state, ending)
+
+
+@part
+class Logged(NamedTuple):
+    """Go through a log again and again, with its episodes in a new random order each time."""
+
+    records: Array
+    firsts: Ints
+    cursor: Ints
+    """The next row (or -1 between episodes), and how many episodes this pass has had."""
+    rng: Array
+
+    def draw(self, actor: Any) -> Transition:
+        if self.cursor[0] < 0:
+            done = self.cursor[1] if self.cursor[1] < len(self.firsts) else 0
+            other = done + below(self.rng, len(self.firsts) - done)
+            self.firsts[done], self.firsts[other] = self.firsts[other], self.firsts[done]
+            self.cursor[0], self.cursor[1] = self.firsts[done], done + 1
+        step = unpack(self.records[self.cursor[0]])
+        self.cursor[0] = self.cursor[0] + 1 if step.ending == CONTINUES else -1
+        return step
+
+
+@part
+class Rollouts(NamedTuple):
+    """Step a vector env several times, then hand over each sub-env's stretch in turn.
+
+    That keeps consecutive transitions together in the buffer.
+    """
+
+    dynamics: Any
+    walks: Array
+    actions: Ints
+    records: Array
+    """(lanes, length)."""
+    filled: Ints
+    cursor: Ints
+    """The lane and place of the next transition, and how many steps the run may still draw."""
+    rng: Array
+
+    def draw(self, actor: Any) -> Transition:
+        while self.cursor[1] >= self.filled[self.cursor[0]]:
+            self.cursor[0], self.cursor[1] = (self.cursor[0] + 1) % len(self.walks), 0
+            if self.cursor[0] == 0 and not self.roll(actor):
+                return Transition(0, 0, 0.0, 0, BROKEN)
+        record = self.records[self.cursor[0], self.cursor[1]]
+        self.cursor[1] += 1
+        if self.cursor[1] == self.filled[self.cursor[0]] and record["ending"] == CONTINUES:
+            record["ending"] = PAUSED
+        return unpack(record)
+
+    def roll(self, actor: Any) -> bool:
+        lanes = len(self.walks)
+        for lane in range(lanes):
+            self.filled[lane] = 0
+        for _ in range(max(1, min(self.records.shape[1], self.cursor[2] // lanes))):
+            for lane in range(lanes):
+                walk = self.walks[lane]
+                if walk["state"] < 0:
+                    # A sub-env that resets on its next step has no state yet, and stays at -1.
+                    walk["state"] = self.dynamics.begin(lane, actor, self.rng)
+                    if walk["state"] == FAILED:
+                        return False
+                self.actions[lane] = actor.choose(walk["state"]) if walk["state"] >= 0 else -1
+            for lane in range(lanes):
+                state, action = self.walks[lane]["state"], self.actions[lane]
+                reward, next_state, ending = self.dynamics.step_lane(lane, state, action, actor)
+                if ending == BROKEN:
+                    return False
+                if state >= 0:
+                    step = Transition(state, action, reward, next_state, ending)
+                    pack(self.records[lane, self.filled[lane]], step)
+                    self.filled[lane] += 1
+                    self.cursor[2] -= 1
+                    _follow(self.walks[lane], reward, next_state, ending)
+        return True
+
+
+@part
+class Recorded(NamedTuple):
+    """Another stream, with each transition shown to a witness on its way to the learner."""
+
+    stream: Any
+    witness: Any
+
+    def draw(self, actor: Any) -> Transition:
+        step = self.stream.draw(actor)
+        if step.ending != BROKEN:
+            self.witness.note(step)
+        return step
+
+    def sample(self, state: int, action: int, actor: Any) -> Transition:
+        step = self.stream.sample(state, action, actor)
+        if step.ending != BROKEN:
+            self.witness.note(step)
+        return step

@@ -1,1 +1,0 @@
-"""Models, logs and policies in files, frames and data sets."""

@@ -1,0 +1,1 @@
+"""A result as text, as figures and as a page."""

@@ -1,0 +1,93 @@
+"""The command that repeats a result, or the Python call where no command can."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from retroq.run import RunData
+
+Arguments = Iterable[tuple[str, Any]]
+_WORD = re.compile(
+    r"(?!(true|false|yes|no|null|none|nan|inf|infinity)\Z)[a-z][\w-]*\Z", re.IGNORECASE
+)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a flag can hold it."""
+    if isinstance(value, Mapping):
+        return all(map(is_plain, value.values()))
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, str | int | float)
+
+
+def _native(value: Any) -> Any:
+    """With Python's numbers for NumPy's, and lists for tuples."""
+    if isinstance(value, Mapping):
+        return {name: _native(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_native, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def command_line(verb: str, source: Mapping[str, Any], arguments: Arguments) -> str | None:
+    """None if the problem or an argument is an object, which only Python can give."""
+    source, arguments, problem = _native(source), _native(list(arguments)), source.get("problem")
+    if problem is None or not is_plain([source, arguments]):
+        return None
+    words = ["retroq", verb, f"./{problem}" if problem.startswith("-") else problem]
+    for name, value in source.get("env_args", {}).items():
+        words += ["--env-arg", f"{name}={_literal(value)}"]
+    for role, name in source.get("columns", {}).items():
+        names = name if isinstance(name, list) else [] if name is None else [name]
+        words += ["--column", f"{role}={','.join(map(str, names))}"]
+    for name in ("ends", "episode"):
+        words += [f"--{name}", source[name]] if name in source else []
+    for name, value in arguments:
+        words += _flag(name.replace("_", "-"), value)
+    return shlex.join(words)
+
+
+def _flag(name: str, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [f"--{name}" if value else f"--no-{name}"]
+    if name.endswith("-range"):
+        return [f"--{name}", *map(_literal, value)]
+    return [f"--{name}", _literal(value)]
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, str) and _WORD.match(value):
+        return value
+    are_numbers = isinstance(value, list | tuple) and {*map(type, value)} <= {int, float}
+    return ",".join(map(repr, value)) if are_numbers and len(value) > 1 else json.dumps(value)
+
+
+def python_call(verb: str, source: Mapping[str, Any], arguments: Arguments) -> str:
+    """Objects, the problem among them, appear as the names of variables."""
+    reading = [(name, value) for name, value in source.items() if name != "problem"]
+    problem = "problem" if source.get("problem") is None else repr(source["problem"])
+    listed = _native([*reading, *arguments])
+    given = [f"{name}={repr(x) if is_plain(x) else name}" for name, x in listed]
+    return f"rq.{verb}({', '.join([problem, *given])})"
+
+
+def command_of(run: RunData) -> str | None:
+    """None for a policy that was only judged."""
+    if run.method == "given":
+        return None
+    if run.method == "solve":
+        tolerance = ("tolerance", run.settings["tolerance"])
+        arguments = [("gamma", run.gamma), tolerance]
+        return command_line("solve", run.source, arguments) or python_call("solve", {}, [tolerance])
+    request = {"gamma": run.gamma, **run.request}
+    if run.stopped == "unfinished" or "steps" in request:
+        request["steps"] = run.steps if run.stopped == "unfinished" else int(request["steps"])
+    arguments = list(request.items())
+    return command_line("learn", run.source, arguments) or python_call(
+        "learn", run.source, arguments
+    )

@@ -1,0 +1,183 @@
+"""A run in words and figures, for the terminal, for pages and as JSON."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from retroq.arrays import Ints
+from retroq.evaluation.certificate import Certificate
+from retroq.evaluation.estimate import Estimate
+from retroq.problems.labels import amount, brief
+from retroq.reports.text import Facts, aligned, figure, shown, strict, wrapped
+from retroq.run import RunData
+
+_STOPPED = {
+    "certified": "stopped because the gap is proven to be within {epsilon:g}",
+    "budget": "the samples ran out before the gap was proven to be within {epsilon:g}",
+    "unfinished": "stopped before the end; it can be resumed",
+}
+_MARKOV = (
+    "All of this assumes that the recorded state holds everything that the logged choices and "
+    "their outcomes depended on. No log can show that it does."
+)
+
+
+def about(run: RunData) -> Facts:
+    """The problem and how it was learned."""
+    problem = run.problem
+    states = "continuous states" if run.states is None else amount(len(run.states), "state")
+    sizes = f"{problem.kind}, {states}, {amount(len(run.actions), 'action')}"
+    rows = [("Problem", f"{brief(problem.name)} ({sizes})"), ("Gamma", repr(problem.gamma))]
+    if run.seed is None:
+        return rows
+    chosen = " (chosen by auto)" if run.request.get("method", "auto") == "auto" else ""
+    steps = f"{run.steps:,}" + (f" and {run.updates:,} updates" if run.updates else "")
+    rows += [("Method", run.method + chosen), ("Steps", f"{steps}, seed {run.seed}")]
+    if run.stopped in _STOPPED:
+        rows.append(("Status", _STOPPED[run.stopped].format(epsilon=run.request.get("epsilon"))))
+    return rows
+
+
+def worth(run: RunData) -> Facts:
+    """What is known of the policy's value: the answer."""
+    rows = exact_rows(run.value, run.optimal_value)
+    if run.estimate:
+        rows += estimate_rows(run.estimate)
+    if run.certificate:
+        advice = " (--epsilon tightens it)" if _is_incidental(run) else ""
+        is_loose = advice and run.certificate.gap >= abs(run.optimal_value or 0.0)
+        warning = "only a loose bound: " if is_loose else ""
+        rows += [
+            (name, warning + said + advice) for name, said in certificate_rows(run.certificate)
+        ]
+    return rows
+
+
+def shortfall(value: Any, optimal: float) -> Any:
+    """How far a value, or an array of them, is below the optimum. Mere rounding counts as 0."""
+    gap = optimal - value
+    return np.where(gap <= 1e-9 * abs(optimal) + 1e-12, 0.0, gap)[()]
+
+
+def exact_rows(value: float | None, optimal: float | None) -> Facts:
+    rows = [] if value is None else [("Policy value", f"{figure(value)} (exact)")]
+    if optimal is not None:
+        rows.append(("Optimal value", figure(optimal)))
+    if optimal is not None and value is not None:
+        gap = shortfall(value, optimal)
+        share = f" ({gap / abs(optimal):.2%} of optimal)" if optimal and math.isfinite(gap) else ""
+        rows.append(("Gap", figure(gap, 3) + share))
+    return rows
+
+
+def estimate_rows(estimate: Estimate) -> Facts:
+    def interval(value: float | None, low: Any, high: Any, reason: str | None) -> str:
+        if value is None:
+            return f"none. {reason}"
+        return f"{figure(value, 4)} (95% interval {figure(low, 4)} to {figure(high, 4)})"
+
+    rows = [("Estimate", interval(estimate.value, estimate.low, estimate.high, estimate.reason))]
+    logged = estimate.behaviour_value, estimate.behaviour_low, estimate.behaviour_high
+    if estimate.behaviour_value is not None or estimate.behaviour_reason:
+        rows.append(("Logged behaviour", interval(*logged, estimate.behaviour_reason)))
+    return rows
+
+
+def certificate_rows(certificate: Certificate) -> Facts:
+    claim = f"within {figure(certificate.gap, 3)} of optimal with probability"
+    return [("Certificate", f"{claim} {figure(1 - certificate.delta, 12)}, from the samples alone")]
+
+
+def _is_incidental(run: RunData) -> bool:
+    """Whether the exact gap is known, and nobody asked for a certificate."""
+    return run.gap is not None and "epsilon" not in run.request
+
+
+def caveats(run: RunData) -> list[str]:
+    """How the estimate was made, and what any conclusion from a log rests on."""
+    said = [run.estimate.method] if run.estimate and run.estimate.value is not None else []
+    return said + [_MARKOV] * (run.problem.kind == "log")
+
+
+def remarks(run: RunData) -> list[str]:
+    """The small print."""
+    said = [*run.notes, *caveats(run)]
+    if run.certificate and not _is_incidental(run):
+        said.append("The certificate assumes: " + " ".join(run.certificate.assumptions))
+    return said
+
+
+def states_to_show(run: RunData, most: int) -> tuple[Ints, int]:
+    """The first states, or a log's most visited, with some for each action; and how many act."""
+    assert run.policy is not None
+    acting = np.flatnonzero(run.policy >= 0)
+    if (visits := run.evidence.get("state_visits")) is not None:
+        acting = acting[np.argsort(-visits[acting], kind="stable")]
+    chosen, later = run.policy[acting], np.ones(len(acting), bool)
+    actions = np.flatnonzero(np.bincount(chosen))[:most]
+    for action in actions:
+        later[np.flatnonzero(chosen == action)[: min(3, most // len(actions))]] = False
+    return acting[np.sort(np.argsort(later, kind="stable")[:most])], len(acting)
+
+
+def policy_lines(run: RunData, most: int = 12) -> list[str]:
+    """The policy on its grid, or in some of its states."""
+    if run.policy is None or run.q is None or run.states is None:
+        return []
+    grid = run.problem.grid
+    if grid and len(grid.rows) <= 40 and len(grid.rows[0]) <= 40:
+        letters = [list(row) for row in grid.rows]
+        for (row, column), action in zip(grid.cells.tolist(), run.policy.tolist(), strict=True):
+            if letters[row][column] in "SF." and action >= 0:
+                letters[row][column] = grid.arrows[action]
+        return [" ".join(row) for row in letters]
+    states, total = states_to_show(run, most)
+    rows = [
+        (brief(run.states[s]), brief(run.actions[a]), figure(run.q[s, a]))
+        for s, a in zip(states.tolist(), run.policy[states].tolist(), strict=True)
+    ]
+    left, right = (max((len(row[i]) for row in rows), default=0) for i in (0, 1))
+    name = "value" if run.method == "solve" else "learned Q"
+    lines = [f"{s:>{left}} → {a:<{right}}  ({name} {value})" for s, a, value in rows]
+    return lines + [f"and {amount(total - most, 'more state')}"] * (total > most)
+
+
+def as_text(run: RunData) -> str:
+    settings = " ".join(f"{name}={shown(value)}" for name, value in run.settings.items())
+    blocks = [aligned(about(run) + [("Settings", settings)] * bool(settings))]
+    blocks += ["\n".join(f"  {line}" for line in policy_lines(run))]
+    blocks += [
+        aligned(rows) if (rows := worth(run)) else "",
+        "\n".join(map(wrapped, remarks(run))),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def as_json(run: RunData) -> dict[str, Any]:
+    certificate = run.certificate
+    return strict(
+        {
+            "problem": run.problem.name,
+            "gamma": run.gamma,
+            "method": run.method,
+            "settings": dict(run.settings),
+            "seed": run.seed,
+            "steps": run.steps,
+            "updates": run.updates,
+            "seconds": run.seconds,
+            "stopped": run.stopped,
+            "value": run.value,
+            "optimal_value": run.optimal_value,
+            "gap": run.gap,
+            "estimate": run.estimate and asdict(run.estimate),
+            "certificate": certificate and certificate_json(certificate),
+            "notes": run.notes,
+        }
+    )
+
+
+def certificate_json(certificate: Certificate) -> dict[str, Any]:
+    names = ("gap", "delta", "lower", "upper", "assumptions")
+    return {name: getattr(certificate, name) for name in names}

@@ -1,1 +1,0 @@
-from tests.results.conftest import browse as browse

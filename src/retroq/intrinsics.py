@@ -1,12 +1,80 @@
-"""Hints that make a kernel's inner loop faster, and change nothing that it computes."""
+"""What Numba has no public way to do. No other file reaches into Numba or LLVM.
 
+The hints `prefetch`, `seldom` and `either` make an inner loop faster, and change nothing that it
+computes.
+"""
+
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite import ir
+from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core.typing.templates import AttributeTemplate, make_overload_method_template
+from numba.extending import infer_getattr, intrinsic, overload
+
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+"""Compiled code allocates nothing, so it needs no reference counts."""
+INLINED = {**OPTIONS, "forceinline": True}
+CALLEE = types.int64(types.int64, types.int64, types.int64, types.int64)
+"""The signature of whatever `call` calls."""
+
+
+@functools.cache
+def machine() -> str:
+    """All that compiled code depends on, apart from its source and its types."""
+    processor = numba.config.CPU_NAME or get_host_cpu_name()
+    features = numba.config.CPU_FEATURES or get_host_cpu_features().flatten()
+    return f"{numba.__version__} {processor} {features}"
+
+
+@infer_getattr
+class _MethodsOfParts(AttributeTemplate):  # type: ignore[misc]
+    """Finds a part's method by its class, when a kernel first calls it.
+
+    The public `overload_method` would claim the name on every NamedTuple, the user's own included.
+    """
+
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        method = getattr(kind.instance_class, name, None)
+        if not (hasattr(kind.instance_class, "_is_part") and inspect.isfunction(method)):
+            return None
+        return _template(method, self.context).resolve(kind, repr(method))
+
+
+@functools.cache
+def _template(method: Callable[..., Any], context: Any) -> Any:
+    @functools.wraps(method)
+    def resolve(*arguments: Any) -> Any:
+        return method
+
+    overload(resolve, strict=False, jit_options=INLINED)(resolve)
+    context.refresh()
+    template = make_overload_method_template(types.BaseNamedTuple, repr(method), resolve, "never")
+    return template(context)
+
+
+def _call(typing: Any, address: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = context.get_function_pointer_type(types.ExternalFunctionPointer(CALLEE, id))
+        return builder.call(builder.inttoptr(args[0], pointer), args[1:])
+
+    return types.int64(types.int64, *CALLEE.args), emit
+
+
+def _high_word(typing: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(32))
+
+    return types.uint32(types.uint64, types.uint32), emit
 
 
 def _seldom(typing: Any, condition: Any) -> Any:
@@ -49,3 +117,9 @@ seldom: Callable[[Any], bool] = intrinsic(_seldom)
 """The condition, with word to the compiler to keep its registers for when it is false."""
 either: Callable[[Any, Any, Any], Any] = intrinsic(_either)
 """`first if condition else second` without a branch, for a condition that is down to chance."""
+
+call: Callable[[int, int, int, int, int], int] = intrinsic(_call)
+"""Call the C function at an address. An address is data, so one cached kernel serves any callee."""
+
+high_word: Callable[[Any, Any], Any] = intrinsic(_high_word)
+"""The upper half of a 128-bit product."""

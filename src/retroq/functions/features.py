@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retroq.arrays import Array, Floats, numbers
-from retroq.callbacks import FAILED, Callback, call
-from retroq.compiled import kernel, part
+from retroq.compiled import FAILED, Callback, kernel, part
 from retroq.functions.bases import Fourier, Tiles
 from retroq.functions.linear import FeatureRows, as_matrix, empty_rows
 from retroq.functions.scale import CALIBRATION, Scale
+from retroq.intrinsics import call
 from retroq.problems.labels import Labels
 
 

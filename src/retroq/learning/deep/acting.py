@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from retroq.arrays import Array, Bools, Floats, Ints
-from retroq.callbacks import call
 from retroq.compiled import part
 from retroq.functions.inputs import Inputs
 from retroq.functions.perceptron import Perceptron
 from retroq.functions.table import TIED
+from retroq.intrinsics import call
 from retroq.learning.parts.behaviour import EpsilonGreedy
 from retroq.learning.parts.draws import uniform
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from retroq.arrays import Array
-from retroq.callbacks import Callback
+from retroq.compiled import Callback
 from retroq.functions.learned import Learned
 from retroq.functions.network import Network, NetworkSpec, forward_of
 from retroq.functions.perceptron import new_perceptron

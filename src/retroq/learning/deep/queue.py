@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints
-from retroq.callbacks import call
 from retroq.compiled import kernel, part, signed
 from retroq.functions.inputs import Inputs
-from retroq.intrinsics import prefetch
+from retroq.intrinsics import call, prefetch
 from retroq.learning.parts.replay import Memory
 from retroq.learning.parts.targets import Periods
 from retroq.learning.parts.transition import CONTINUES, TERMINATED, Transition

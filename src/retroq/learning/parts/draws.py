@@ -1,14 +1,12 @@
 """Random draws inside kernels, from NumPy's SFC64 generator with its state in an array."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from retroq.arrays import Array, Floats, Ints, apart
-from retroq.compiled import inlined, kernel, signed, unsigned
+from retroq.compiled import inlined, kernel, part, signed, unsigned
+from retroq.intrinsics import high_word
 
 ONE = 2.0**53
 """Fractions are whole numbers below this, which compare faster than floats do."""
@@ -33,24 +31,12 @@ def bits(rng: Array) -> Any:
     return result
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _high_word(typing: Any, a: Any, b: Any) -> Any:
-    """The upper half of a 128-bit product."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wide = ir.IntType(128)
-        product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
-        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(32))
-
-    return types.uint32(types.uint64, types.uint32), emit
-
-
 @inlined
 def split(rng: Array, n: int) -> tuple[int, int]:
     """From one draw, a whole number below n < 2³² and an independent fraction of ONE."""
     word = bits(rng)
     fraction = (word * unsigned(n)) >> unsigned(11)
-    return signed(_high_word(word, np.uint32(n))), signed(fraction)
+    return signed(high_word(word, np.uint32(n))), signed(fraction)
 
 
 @inlined
@@ -61,6 +47,19 @@ def below(rng: Array, n: int) -> int:
 @inlined
 def uniform(rng: Array) -> float:
     return split(rng, 1)[1] / ONE
+
+
+@part
+class Random(NamedTuple):
+    """A generator for a user's parts."""
+
+    state: Array
+
+    def uniform(self) -> float:
+        return uniform(self.state)
+
+    def below(self, n: int) -> int:
+        return below(self.state, n)
 
 
 @inlined

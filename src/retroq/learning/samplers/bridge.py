@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints
-from retroq.callbacks import FAILED, Callback
+from retroq.compiled import FAILED, Callback
 from retroq.learning.parts.transition import CONTINUES, CUT_OFF, TERMINATED
 from retroq.learning.samplers.external import ARRIVAL, ENDING, HIGHEST, LOWEST, REWARD, STATE
 from retroq.problems.adapters import Adapter, SimulatorAdapter

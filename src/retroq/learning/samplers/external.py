@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints
-from retroq.callbacks import FAILED, call
-from retroq.compiled import part
-from retroq.intrinsics import seldom
+from retroq.compiled import FAILED, part
+from retroq.intrinsics import call, seldom
 from retroq.learning.parts.draws import pick
 from retroq.learning.parts.transition import BROKEN, CONTINUES, TERMINATED
 

@@ -11,7 +11,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, is_jitted
 
 from retroq.arrays import Array, Floats, Ints
-from retroq.callbacks import FAILED, SIGNATURE
+from retroq.compiled import FAILED
+from retroq.intrinsics import CALLEE as SIGNATURE
 from retroq.learning.samplers.external import ENDING, REWARD
 from retroq.problems.simulator import Simulator
 

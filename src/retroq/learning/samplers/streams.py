@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retroq.arrays import Array, Ints, apart
-from retroq.callbacks import FAILED
-from retroq.compiled import inlined, part, signed
+from retroq.compiled import FAILED, inlined, part, signed
 from retroq.intrinsics import seldom
 from retroq.learning.parts.draws import below, pick
 from retroq.learning.parts.transition import (

@@ -6,9 +6,10 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+import numba
 import pytest
 
-from retroq import compiled
+from retroq import compiled, intrinsics
 
 KERNEL = """
 from retroq.compiled import kernel
@@ -24,7 +25,8 @@ CALLEE = "from retroq.compiled import inlined\n\n@inlined\ndef constant():\n    
 @pytest.fixture
 def package(tmp_path):
     (folder := tmp_path / "retroq").mkdir()
-    shutil.copy(compiled.__file__, folder)
+    for module in (compiled, intrinsics):
+        shutil.copy(module.__file__, folder)
     (folder / "__init__.py").touch()
     (folder / "entry.py").write_text(KERNEL)
     (folder / "callee.py").write_text(CALLEE.format(1))
@@ -65,16 +67,43 @@ def test_kernels_run_where_no_cache_can_be_written(package):
     assert output(start(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked))) == ["1"]
 
 
-def test_parts_that_numba_would_confuse_are_refused():
-    class First(NamedTuple):
-        shared_name: int
+def test_a_relative_import_is_followed(package):
+    (package / "entry.py").write_text(KERNEL.replace("retroq.callee", ".callee"))
+    assert output(start(package)) == ["1"]
+    (package / "callee.py").write_text(CALLEE.format(2))
+    assert output(start(package, NUMBA_DISABLE_JIT="1")) == ["2"]
 
-    class Second(NamedTuple):
-        other: int
 
-        def shared_name(self):
-            return 0
+def test_damaged_machine_code_is_compiled_again(package):
+    assert output(start(package)) == ["1"]
+    (file,) = package.rglob("*.nbc")
+    code = file.read_bytes()
+    file.write_bytes(code[:300] + bytes(len(code) - 600) + code[-300:])
+    lines = output(start(package, NUMBA_DEBUG_CACHE="1"))
+    assert lines[-1] == "1" and "data loaded" not in " ".join(lines)
 
-    compiled.part(First)
-    with pytest.raises(TypeError, match="shared_name"):
-        compiled.part(Second)
+
+def test_each_processor_has_its_own_cache_file(package):
+    other = {"NUMBA_CPU_NAME": "generic"}
+    assert list(map(output, [start(package), start(package, **other)])) == [["1"], ["1"]]
+    assert len(list(package.rglob("*.nbi"))) == 2
+
+
+def test_a_parts_method_claims_no_name_elsewhere():
+    @compiled.part
+    class Aged(NamedTuple):
+        def age(self):
+            return 3
+
+    @compiled.part
+    class Older(NamedTuple):
+        years: int
+
+        def age(self, more):
+            return self.years + more
+
+    class Person(NamedTuple):
+        age: int
+
+    assert compiled.kernel(lambda a, b: a.age() + b.age(1))(Aged(), Older(10)) == 14
+    assert numba.njit(lambda person: person.age)(Person(40)) == 40

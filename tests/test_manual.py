@@ -1,5 +1,7 @@
 """The examples run, and so does every Python sample in the docs."""
 
+import ast
+import graphlib
 import re
 import runpy
 from pathlib import Path
@@ -12,12 +14,13 @@ from retroq.learning.settings import described
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NAMES = [*METHODS, *described()]  # Before a sample adds a method of its own.
+NAMES = ["auto", *METHODS, *described()]  # Before a sample adds a method of its own.
 EXAMPLES = {
     "model.py": "samples prove a gap of at most 0.",
     "live_env.py": "fresh greedy episodes",
     "simulator.py": "the gap is proven to be within 1",
     "linear_features.py": "the run diverged",
+    "sarsa.py": "sarsa: -2",
     "log.py": "worn → service",
 }
 
@@ -55,11 +58,36 @@ def test_the_manual_names_everything_public():
     assert [name for name in NAMES if f"`{name}`" not in manual] == []
 
 
+def imports_of_the_package():
+    """For each module, those that it imports anywhere: lazily and for typing too."""
+    package = Path(rq.__file__).parent
+    files = {
+        ".".join(("retroq", *file.relative_to(package).with_suffix("").parts)): file
+        for file in package.rglob("*.py")
+    }
+    graph = {}
+    for module, file in files.items():
+        nodes = [n for n in ast.walk(ast.parse(file.read_bytes())) if isinstance(n, ast.ImportFrom)]
+        named = {x for n in nodes for a in n.names for x in (n.module, f"{n.module}.{a.name}")}
+        graph[module] = named & files.keys()
+    return graph
+
+
 def test_imports_run_one_way():
     order = re.findall(r"^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.M)
-    package = Path(rq.__file__).parent
-    assert set(order) == {path.parent.name for path in package.glob("*/__init__.py")}
-    for rank, folder in enumerate(order):
-        for file in (package / folder).rglob("*.py"):
-            imported = set(re.findall(r"from retroq(?:\.| import )(\w+)", file.read_text("utf-8")))
-            assert not imported & set(order[rank + 1 :]), file
+    assert set(order) == {
+        path.parent.name for path in Path(rq.__file__).parent.glob("*/__init__.py")
+    }
+    order.insert(order.index("reports"), "run")
+    graph = imports_of_the_package()
+    for module, imported in graph.items():
+        if (folder := module.split(".")[1]) in order:
+            later = order[order.index(folder) + 1 :]
+            assert [name for name in imported if name.split(".")[1] in later] == [], module
+    graphlib.TopologicalSorter(graph).prepare()  # Raises if there is a circle, and lists it.
+
+
+def test_the_architecture_page_names_real_files():
+    package, page = Path(rq.__file__).parent, (ROOT / "docs/architecture.md").read_text("utf-8")
+    named = re.findall(r"`([\w/]+\.py)`", page)
+    assert len(named) > 20 and [name for name in named if not any(package.rglob(name))] == []

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from retroq.api.learn import learn as learn
     from retroq.api.run import Run as Run
     from retroq.api.run import load_run as load_run
+    from retroq.checks import Diverged as Diverged
+    from retroq.compiled import part as part
     from retroq.exact.evaluate import evaluate as evaluate
     from retroq.exact.solve import Solution as Solution
     from retroq.exact.solve import solve as solve
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from retroq.experiments.compare import compare as compare
     from retroq.io.load import load as load
     from retroq.io.log import Log as Log
-    from retroq.learning.divergence import Diverged as Diverged
+    from retroq.learning.methods import Method as Method
     from retroq.problems.builtin import chain as chain
     from retroq.problems.builtin import garnet as garnet
     from retroq.problems.builtin import grid_world as grid_world
@@ -34,7 +36,9 @@ _HOMES = {
     "exact.evaluate": ["evaluate"],
     "exact.solve": ["Solution", "solve"],
     "experiments.compare": ["Comparison", "compare"],
-    "learning.divergence": ["Diverged"],
+    "checks": ["Diverged"],
+    "compiled": ["part"],
+    "learning.methods": ["Method"],
     "api.learn": ["Interrupted", "learn"],
     "problems.builtin": ["chain", "garnet", "grid_world", "riverswim"],
     "problems.linear_mdp": ["baird", "linear_mdp"],

@@ -1,10 +1,17 @@
-"""Checks on users' arguments. Each returns the value in the one type that kernels expect."""
+"""Checks on users' arguments, which return the one type that kernels expect, and their errors."""
 
 import difflib
 import math
 from collections.abc import Collection, Mapping
 from numbers import Real
 from typing import Any
+
+
+class Diverged(ArithmeticError, ValueError):
+    """The values grew without bound, so there is no policy to return."""
+
+    FACTOR = 1000.0
+    """A run has diverged when |Q| is so many times anything that its rewards could add up to."""
 
 
 def number(
@@ -58,3 +65,9 @@ def refuse(arguments: Mapping[str, Any], reason: str, prefix: str = "") -> None:
     for name, value in arguments.items():
         if value is not None and not (isinstance(value, Mapping) and not value):
             raise ValueError(f"{prefix}{name} {reason}")
+
+
+def sentence(reason: object) -> str:
+    """An error's message as a note."""
+    said = str(reason)
+    return f"{said[0].upper()}{said[1:]}."

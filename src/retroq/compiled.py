@@ -137,7 +137,9 @@ def _checked_cache(dispatcher: Any, name: str) -> Iterator[None]:
 def _is_sound(record: Path) -> bool:
     try:
         lines = record.read_text().splitlines(keepends=True)
-        return bool(lines) and all(line == _checksum(record.with_name(line[9:-1])) for line in lines)
+        return bool(lines) and all(
+            line == _checksum(record.with_name(line[9:-1])) for line in lines
+        )
     except (OSError, ValueError):
         return False
 

@@ -1,99 +1,17 @@
-"""What `learn` returns."""
+"""A run, as plain data. Reports and storage read it, and it needs neither."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
-
-import numpy as np
+from typing import Any
 
 from retroq.arrays import Array, Floats, Ints
 from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.estimate import Estimate
-from retroq.functions.learned import Learned
-from retroq.problems.env import LiveEnv
-from retroq.problems.grid import Grid
+from retroq.evaluation.evaluator import Findings
+from retroq.functions.learned import Learned, choose
+from retroq.learning.history import History
+from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
-from retroq.problems.log import LogData
-from retroq.problems.mdp import MDP
-from retroq.problems.problem import Problem
-from retroq.problems.simulator import Simulator
-from retroq.problems.spaces import Space
-
-_KINDS = {MDP: "model", LogData: "log", Simulator: "simulator", LiveEnv: "env"}
-
-
-class Checkpoint(NamedTuple):
-    """All that a run needs in order to go on, as JSON and as arrays."""
-
-    described: dict[str, Any]
-    arrays: dict[str, Array]
-
-
-@dataclass(frozen=True, eq=False)
-class ProblemInfo:
-    """What a run keeps of its problem."""
-
-    name: str
-    kind: str
-    """model, log, simulator or env."""
-    gamma: float
-    states: Labels | None
-    actions: Labels
-    space: Space | None = None
-    grid: Grid | None = None
-    data: str | None = None
-    """A hash of a log's rewards and visits, by which to know the log again in any order of rows."""
-
-    @classmethod
-    def of(cls, problem: Problem) -> "ProblemInfo":
-        kind = next(name for type_, name in _KINDS.items() if isinstance(problem, type_))
-        space, grid = getattr(problem, "space", None), getattr(problem, "grid", None)
-        data = None
-        if isinstance(problem, LogData):
-            visits = np.bincount(problem.state)
-            ordered = np.sort(problem.reward), np.sort(visits[visits > 0])
-            data = hashlib.sha256(np.concatenate(ordered).data).hexdigest()[:16]
-        labels = problem.states, problem.actions
-        return cls(problem.name, kind, problem.gamma, *labels, space, grid, data)
-
-
-class Findings(Protocol):
-    """What is known about a policy. A fresh run works each out when it is first asked for."""
-
-    @property
-    def value(self) -> float | None: ...
-    @property
-    def optimal_value(self) -> float | None: ...
-    @property
-    def estimate(self) -> Estimate | None: ...
-    @property
-    def certificate(self) -> Certificate | None: ...
-    @property
-    def curve(self) -> Mapping[str, Array]: ...
-    @property
-    def evidence(self) -> Mapping[str, Array]: ...
-    @property
-    def notes(self) -> tuple[str, ...]: ...
-    @property
-    def checkpoint(self) -> Checkpoint | None: ...
-    @property
-    def log(self) -> LogData | None: ...
-
-
-@dataclass(frozen=True)
-class Known:
-    """Findings that are already worked out."""
-
-    value: float | None = None
-    optimal_value: float | None = None
-    estimate: Estimate | None = None
-    certificate: Certificate | None = None
-    curve: Mapping[str, Array] = field(default_factory=dict)
-    evidence: Mapping[str, Array] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    checkpoint: Checkpoint | None = None
-    log: LogData | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,6 +29,9 @@ class RunData:
     """The arguments of `learn` that were given, apart from the problem."""
     source: Mapping[str, Any] = field(default_factory=dict)
     """The problem's name or path, if it had one, and the arguments that loaded it."""
+    history: History = field(default_factory=History)
+    inputs: tuple[str, ...] = ()
+    """The files that it was made from, which saving it never replaces."""
     seed: int | None = None
     steps: int = 0
     updates: int | None = None
@@ -155,6 +76,11 @@ class RunData:
         return self.findings.optimal_value
 
     @property
+    def episode_return(self) -> float | None:
+        """On an env's table: the exact mean return, undiscounted, within its time limit."""
+        return self.findings.episode_return
+
+    @property
     def gap(self) -> float | None:
         if self.value is None or self.optimal_value is None:
             return None
@@ -173,7 +99,7 @@ class RunData:
     @property
     def curve(self) -> Mapping[str, Array]:
         """The learning curve, as columns of one length."""
-        return self.findings.curve
+        return self.history.curve
 
     @property
     def evidence(self) -> Mapping[str, Array]:
@@ -187,26 +113,3 @@ class RunData:
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The greedy action, in the problem's own labels, among those that `mask` allows."""
         return self.actions[choose(self.problem, self.learned, observation, mask)]
-
-
-def choose(problem: ProblemInfo, learned: Learned, observation: Any, mask: Any = None) -> int:
-    """The index of the greedy action."""
-    state = None
-    if problem.states is not None:
-        label = problem.space.label(observation) if problem.space else observation
-        state = problem.states.find(label) if learned.function else problem.states.index(label)
-    if state is None:
-        assert learned.function is not None
-        values = learned.function(label if problem.kind == "log" else observation)
-    else:
-        assert learned.policy is not None and learned.q is not None
-        action, values = int(learned.policy[state]), learned.q[state]
-        if action < 0:
-            raise ValueError(f"there is no action to recommend in state {observation!r}")
-        if mask is None or (np.shape(mask) == values.shape and mask[action]):
-            return action
-    if mask is None:
-        return int(values.argmax())
-    if np.shape(mask) != values.shape or not len(allowed := np.flatnonzero(mask)):
-        raise ValueError(f"mask must allow one of the {len(values)} actions, not be {mask!r}")
-    return int(allowed[values[allowed].argmax()])

@@ -152,7 +152,7 @@ def test_prioritized(seed):
             if total and draws.uniform() >= 0.25:
                 pick = np.searchsorted(np.cumsum(priorities), draws.uniform() * total, "right")
             chance = 0.25 / count + 0.75 * (priorities[pick] / total if total else 1 / count)
-            picks.append((pick, 0.25 / (count * chance)))
+            picks.append((pick, 1 / (count * chance)))
         for pick, weight in picks:
             priorities[pick] = abs(learner.update(rows[pick], weight=weight)[1]) ** 0.5
             recent = max(priorities[pick], 0.999 * recent)

@@ -9,10 +9,9 @@ from scipy.stats import chisquare
 import retroq as rq
 from retroq.compiled import kernel
 from retroq.functions.table import TIED, new_table
-from retroq.learning.orders.reverse import Reverse
 from retroq.learning.parts import draws
-from retroq.learning.parts.buffer import new_buffer
-from retroq.learning.parts.replay import new_memory
+from retroq.learning.parts.orders import Reverse
+from retroq.learning.parts.replay import new_buffer, new_memory
 from retroq.learning.parts.transition import CONTINUES, TERMINATED, Transition
 from retroq.learning.samplers.external import new_store
 from retroq.learning.trainer import Trainer
@@ -43,7 +42,7 @@ def filled(capacity, window, endings):
         new_buffer(capacity), Reverse(window), window, 0, 0, 1.0, True, draws.streams(0, 1)[0]
     )
     for i, ending in enumerate(endings):
-        remember(memory, Transition(i, 0, 0.0, i + 1, ending))
+        remember(memory, Transition(i, 0, 0.0, i + 1, ending, 0))
     return memory
 
 

@@ -50,9 +50,7 @@ def test_chunks_do_not_matter(problem, settings, stops):
     trainer = Trainer(problem, settings.get("method", "auto"), 0, options)
     for stop in [*sorted(stops), 500]:
         list(trainer.advance_to(stop))
-    np.testing.assert_array_equal(
-        trainer.learner.snapshot()().q, rq.learn(problem, steps=500, **settings).q
-    )
+    np.testing.assert_array_equal(trainer.learned().q, rq.learn(problem, steps=500, **settings).q)
 
 
 def test_threads_do_not_matter():

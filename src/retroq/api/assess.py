@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,23 +13,22 @@ from retroq.api.matching import Matched, matched
 from retroq.api.run import Run, load_run
 from retroq.arrays import Floats, Ints
 from retroq.checks import count, given, refuse
-from retroq.evaluation.certificate import CertificateRequest, NoCertificate
-from retroq.evaluation.episodes import estimate_by_playing
-from retroq.evaluation.evidence import thin_evidence
-from retroq.exact.evaluate import evaluate, moot_states
-from retroq.exact.solve import solve, start_value
+from retroq.evaluation.certificate import CertificateRequest
+from retroq.evaluation.evaluator import Evaluation, Evaluator, Findings, Policy
+from retroq.exact.evaluate import moot_states
+from retroq.exact.solve import Solution
 from retroq.exact.system import System
-from retroq.functions.learned import Learned
+from retroq.functions.learned import Learned, choose
+from retroq.io.folders import inputs_of
 from retroq.io.load import load, source_of
 from retroq.problems.env import LiveEnv
+from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import amount
 from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
 from retroq.problems.policies import uniform
 from retroq.problems.problem import Problem
 from retroq.problems.simulator import Simulator
-from retroq.reports.text import sentence
-from retroq.run import Known, ProblemInfo, choose
 
 
 def assess(
@@ -60,18 +59,19 @@ def assess(
         refuse(terms, "applies only to a log, from which a given policy can be certified")
     if isinstance(loaded, MDP | LogData):
         refuse({"episodes": episodes}, "applies only to a live env or a simulator")
+    episodes = None if episodes is None else count("episodes", episodes, 2)
     fit = None if loaded.states is None else matched(policy, loaded, reading.get("columns"))
-    if isinstance(loaded, MDP):
-        assert fit is not None
+    if fit is None or not isinstance(loaded, MDP | LogData):
+        act = _actor(policy, fit.chances if fit else None, cast(Any, loaded), seed)
+        played = Evaluator(loaded).estimate(Policy(None, lambda: act, seed), episodes)
+        findings = Findings(estimate=played)
+    elif isinstance(loaded, MDP):
         findings = _on_model(loaded, fit.chances)
-    elif isinstance(loaded, LogData):
-        assert fit is not None
-        findings = _on_log(fit, CertificateRequest.of(loaded, terms), run, subject)
     else:
-        act = _actor(policy, fit.chances if fit else None, loaded, seed)
-        episodes = None if episodes is None else count("episodes", episodes, 2)
-        findings = Known(estimate=estimate_by_playing(loaded, act, seed, episodes))
-    return Run(subject, Learned(), findings, "given", source=source_of(problem, reading))
+        findings = _on_log(fit, CertificateRequest.of(loaded, terms), run, subject)
+    inputs = (*inputs_of(problem, reading), *([str(policy)] if isinstance(policy, Path) else []))
+    source = source_of(problem, reading)
+    return Run(subject, Learned(), findings, "given", source=source, inputs=inputs)
 
 
 def _opened(policy: Any) -> tuple[Any, Run | None]:
@@ -88,54 +88,30 @@ def _opened(policy: Any) -> tuple[Any, Run | None]:
     return path, None
 
 
-def _on_model(mdp: MDP, chances: Floats) -> Known:
-    silent = ~chances.any(axis=1)
+def _on_model(mdp: MDP, chances: Floats) -> Findings:
+    silent, notes = ~chances.any(axis=1), []
     chances[silent] = uniform(mdp.available)[silent]
-    notes = list(mdp.notes)
     if missing := np.count_nonzero(silent & ~moot_states(mdp, System.of(mdp))):
         where = amount(missing, "state")
         notes.append(f"The policy names no action in {where}, and acts at random there.")
-    value = start_value(mdp, evaluate(mdp, chances))
-    try:
-        return Known(value, solve(mdp).value, notes=tuple(notes))
-    except ValueError as error:
-        return Known(value, notes=(*notes, f"No optimal value: {error}."))
+    evaluator = Evaluator(mdp)
+    findings = Evaluation(evaluator, Policy(chances), notes)
+    findings.value = evaluator.value(chances)  # A policy that does not fit is refused now.
+    return findings
 
 
 def _on_log(
-    fit: Matched, promise: CertificateRequest, source: Run | None, subject: ProblemInfo
-) -> Known:
+    fit: Matched, request: CertificateRequest, source: Run | None, subject: ProblemInfo
+) -> Findings:
     """`source` is the run that learned the policy, if that is known."""
-    from retroq.evaluation.off_policy import estimate_policy  # SciPy is slow to import.
-
-    log, chances = fit.problem, fit.chances
+    log = fit.problem
     assert isinstance(log, LogData)
-    counts = log.counts()
-    notes = [*log.notes, *fit.notes, *thin_evidence(counts, chances, log.actions)]
-    estimate = estimate_policy(log, chances)
-    if source and source.problem.data == subject.data:
-        learned = matched(source, log).chances
-        unchanged = source.gamma == log.gamma and np.array_equal(chances, learned)
-        if unchanged and source.estimate:
-            estimate = source.estimate
-        else:
-            notes.append(
-                "This policy comes from a run on the same log, so the estimate flatters it. Use "
-                "another log, or the estimate of `learn`."
-            )
-    elif source and _may_contain(log, counts.visits, source):
-        notes.insert(
-            0,
-            "The estimate may be flattered: this log has as many samples of every state as the "
-            "run's had, so it may include the rows that the policy was learned from. If so, judge "
-            "the policy on the new rows alone, or use the estimate of `learn` on the whole log.",
-        )
-    try:
-        certificate = promise.certify(counts, chances, log.gamma)
-    except NoCertificate as reason:
-        certificate = None
-        notes.append(sentence(reason))
-    return Known(estimate=estimate, certificate=certificate, notes=tuple(notes))
+    policy = Policy(fit.chances, samples=log.counts)
+    findings = Evaluation(Evaluator(log, request), policy, fit.notes)
+    if source and source.estimate and source.problem.data == subject.data:
+        if source.gamma == log.gamma and np.array_equal(fit.chances, matched(source, log).chances):
+            findings.estimate = source.estimate
+    return findings
 
 
 def _may_contain(log: LogData, visits: Ints, run: Run) -> bool:
@@ -179,17 +155,13 @@ def _actor(
     return sample
 
 
-def solved(mdp: MDP, tolerance: float, source: Mapping[str, Any]) -> Run:
-    best = solve(mdp, tolerance)
+def solved(mdp: MDP, tolerance: float | None, source: Mapping[str, Any]) -> Run:
+    """A model's exact solution, as a run that can be saved, shown and assessed."""
+    evaluator = Evaluator(mdp, tolerance=tolerance)
+    if not isinstance(best := evaluator.optimum, Solution):
+        raise best or ValueError(f"{mdp.name} is not a model")
     note = f"The optimal values are proven to within {best.error_bound:.1e}."
-    value = start_value(mdp, evaluate(mdp, best.policy))
-    findings = Known(value, best.value, notes=(*mdp.notes, note))
-    settings = {"tolerance": tolerance, "error_bound": best.error_bound}
-    return Run(
-        ProblemInfo.of(mdp),
-        Learned(best.q, best.policy),
-        findings,
-        "solve",
-        settings,
-        source=source,
-    )
+    findings = Evaluation(evaluator, Policy(best.policy), [note])
+    settings = given(tolerance=tolerance, error_bound=best.error_bound)
+    learned = Learned(best.q, best.policy)
+    return Run(ProblemInfo.of(mdp), learned, findings, "solve", settings, source=source)

@@ -2,25 +2,32 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any, Unpack
 
 from retroq import interrupts
-from retroq.api.run import Run
-from retroq.checks import given, number
-from retroq.io.folders import check_free
+from retroq.api.resuming import continued
+from retroq.api.run import Run, load_run
+from retroq.checks import Diverged, count, given, number
+from retroq.evaluation.certificate import CertificateRequest
+from retroq.evaluation.evaluator import Evaluation, Evaluator, Findings
+from retroq.io.folders import LOG, RUN_FILES, OutputFolder, inputs_of
 from retroq.io.load import load, reading_again, source_of
-from retroq.learning.course import Course, unassessed
+from retroq.io.runs import write_run
+from retroq.learning.history import TrainerHistory, policy_of
+from retroq.learning.methods import Method
 from retroq.learning.settings import Options
+from retroq.learning.trainer import Trainer
+from retroq.problems.info import ProblemInfo
+from retroq.problems.problem import Problem
 
+_GOALS = ("steps", "epsilon", "delta", "reward_range", "return_range")
+"""What may change when a run is resumed."""
+_BUDGET = 100  # With `epsilon`, the default budget is so many times the usual number of steps.
 _WORTH_KEEPING = 5.0
-"""After so many seconds of learning, a run is saved before it is assessed, which may be stopped."""
-
-
-class _Stop(Exception):
-    """Leaves the loop between two chunks."""
+"""After so many seconds of learning, a run is saved before its evaluation, which may be stopped."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -33,7 +40,7 @@ class Interrupted(KeyboardInterrupt):
 
 def learn(
     problem: Any,
-    method: str | None = None,
+    method: str | Method | None = None,
     *,
     steps: float | None = None,
     seed: int | None = None,
@@ -66,56 +73,148 @@ def learn(
     request = given(method=method, seed=seed, steps=steps, epsilon=epsilon, delta=delta)
     request |= given(reward_range=reward_range, return_range=return_range, **settings)
     reading = given(env_args=env_args, columns=columns, ends=ends, episode=episode)
-    earlier = None if resume is None else _opened(resume, request)
+    checkpoint_seconds = number("checkpoint_seconds", checkpoint_seconds, 0)
     if isinstance(resume, str | os.PathLike):
         out = out or resume
-        overwrite = overwrite or Path(out).resolve() == Path(resume).resolve()
-    if out is not None:
-        check_free(out, overwrite)
+        overwrite = (
+            overwrite or len({os.path.realpath(os.path.expanduser(x)) for x in (out, resume)}) == 1
+        )
+    earlier = None if resume is None else _opened(resume, request)
     if earlier:
         gamma = earlier.gamma if gamma is None else gamma
         reading = reading_again(problem, reading, earlier.source)
-    course = Course(load(problem, gamma, **reading), request, source_of(problem, reading), earlier)
-    return _carry_out(course, out, number("checkpoint_seconds", checkpoint_seconds, 0), progress)
+        request = _continued(earlier, request, gamma)
+    inputs = inputs_of(problem, reading)
+    with ExitStack() as stack:
+        names = (*RUN_FILES, *[LOG] * bool(request.get("record")))
+        folder = out is not None and stack.enter_context(
+            OutputFolder(out, overwrite, names, inputs)
+        )
+        job = _Job(load(problem, gamma, **reading), request, earlier)
+        job.about = {"source": source_of(problem, reading), "inputs": inputs}
+        return _carry_out(job, folder or None, checkpoint_seconds, progress)
+
+
+class _Job:
+    """A request's trainer, its goal, and the run that it has come to."""
+
+    def __init__(self, problem: Problem, request: Mapping[str, Any], earlier: Run | None) -> None:
+        self.request, self.earlier, self.stopped = request, earlier, "unfinished"
+        self.about: dict[str, Any] = {}
+        self.terms = CertificateRequest.of(problem, request)
+        self.evaluator = Evaluator(problem, self.terms)
+        epsilon, method = request.get("epsilon"), request.get("method", "auto")
+        self.epsilon = None if epsilon is None else number("epsilon", epsilon, 0, strict=True)
+        method = earlier.method if earlier and method == "auto" else method
+        if method == "directed" and epsilon is None:
+            raise ValueError("method 'directed' samples until it is certified, so give epsilon")
+        settings = {k: v for k, v in request.items() if k not in ("method", "seed", *_GOALS)}
+        seed = request.get("seed", 0)
+        self.trainer = trainer = Trainer(problem, method, seed, settings, certifying=bool(epsilon))
+        most = trainer.sampler.recorder.most_steps if trainer.sampler.recorder else 2**62
+        usual = trainer.configuration.default_steps * (_BUDGET if epsilon else 1)
+        self.total = count("steps", request.get("steps", min(usual, most)))
+        if self.total > most:
+            raise ValueError(f"record keeps up to {most:,} steps here, not {self.total:,}")
+        if earlier and (checkpoint := earlier.history.checkpoint):
+            if self.total < earlier.steps:
+                raise ValueError(f"steps counts the whole run, which has taken {earlier.steps:,}")
+            trainer.restore(checkpoint, earlier.steps, earlier.seconds)
+        if self.terms.reward_range is not None or self.terms.return_range is not None:
+            trainer.sampler.keep_counts()
+
+    def train(self) -> Iterator[int]:
+        trainer = self.trainer
+        if self.epsilon:
+            yield from trainer.run_until_certified(self.terms, self.epsilon, self.total)
+            self.stopped = "certified" if trainer.certified else "budget"
+            return
+        if not trainer.configuration.one_pass:
+            yield from trainer.run_to(self.total)
+        self.stopped = "finished"
+
+    def run(self) -> Run:
+        trainer, evaluator, c = self.trainer, self.evaluator, self.trainer.configuration
+        began = time.perf_counter()
+        trainer.check()
+        trainer.sampler.pause()
+        learned = trainer.learned()
+        history = TrainerHistory(
+            trainer, learned, evaluator, self.earlier.curve if self.earlier else {}
+        )
+        policy = policy_of(trainer, learned, evaluator, history)
+        return Run(
+            problem=ProblemInfo.of(c.problem),
+            learned=learned,
+            findings=Evaluation(evaluator, policy, trainer.sampler.notes),
+            history=history,
+            method=c.method.name,
+            settings=c.settings,
+            request=self.request,
+            seed=trainer.seed,
+            steps=len(evaluator.problem) if c.one_pass else trainer.steps,
+            updates=trainer.learner.updates(),
+            seconds=trainer.seconds + time.perf_counter() - began,
+            stopped=self.stopped,
+            **self.about,
+        )
+
+
+def _carry_out(
+    job: _Job,
+    folder: OutputFolder | None,
+    checkpoint_seconds: float,
+    progress: Callable[[int, int], None] | None,
+) -> Run:
+    def keep(run: Run) -> None:
+        """Save only what resuming needs."""
+        if folder:
+            write_run(replace(run, findings=Findings()), folder)
+
+    saved, began_at = time.monotonic(), job.trainer.steps
+    try:
+        with interrupts.deferred() as interrupted:
+            for steps in job.train():
+                if progress:
+                    progress(steps, job.total)
+                if interrupted.is_set():
+                    break
+                if folder and time.monotonic() - saved >= checkpoint_seconds:
+                    keep(job.run())
+                    saved = time.monotonic()
+    except Exception as error:  # As when the user's env or simulator raises.
+        if folder and job.trainer.steps > began_at and not isinstance(error, Diverged):
+            with suppress(Exception):
+                keep(job.run())
+                error.add_note(f"The {job.trainer.steps:,} steps so far are saved in {folder.path}")
+        raise
+    run = job.run()
+    if interrupted.is_set() or job.trainer.seconds > _WORTH_KEEPING:
+        keep(run)
+    if interrupted.is_set():
+        raise Interrupted(run)
+    if folder:
+        write_run(run, folder)
+    return run
 
 
 def _opened(resume: Run | str | os.PathLike[str], request: Mapping[str, Any]) -> Run:
-    from retroq.api.run import load_run
-
     if not isinstance(resume, Run | str | os.PathLike):
         raise ValueError(f"resume must be a run or its folder, not {resume!r}")
     own = next(filter(callable, request.values()), None)
     run = resume if isinstance(resume, Run) else load_run(resume, function=own)
-    if run.findings.checkpoint is None:
+    if run.history.checkpoint is None:
         raise ValueError(f"a run of {run.method!r} takes no steps, so there is nothing to resume")
     return run
 
 
-def _carry_out(
-    course: Course,
-    out: str | os.PathLike[str] | None,
-    checkpoint_seconds: float,
-    progress: Callable[[int, int], None] | None,
-) -> Run:
-    saved = time.monotonic()
-
-    def tick() -> None:
-        nonlocal saved
-        if progress:
-            progress(course.trainer.steps, course.total)
-        if interrupted.is_set():
-            raise _Stop
-        if out is not None and time.monotonic() - saved >= checkpoint_seconds:
-            unassessed(course.result()).save(out, overwrite=True)
-            saved = time.monotonic()
-
-    with interrupts.deferred() as interrupted, suppress(_Stop):
-        course.follow(tick)
-    run = course.result()
-    if out is not None and (interrupted.is_set() or course.trainer.seconds > _WORTH_KEEPING):
-        unassessed(run).save(out, overwrite=True)
-    if interrupted.is_set():
-        raise Interrupted(run)
-    if out is not None:
-        run.save(out, overwrite=True)
-    return run
+def _continued(earlier: Run, request: Mapping[str, Any], gamma: float) -> dict[str, Any]:
+    if gamma != earlier.gamma:
+        raise ValueError(f"the run to resume has gamma={earlier.gamma}, not {gamma}")
+    before = dict(earlier.request)
+    if "epsilon" in request and "epsilon" not in before:
+        before.pop("steps", None)  # It was a length, and would now be a budget that is used up.
+    if request.get("method") == earlier.method:
+        request = {name: value for name, value in request.items() if name != "method"}
+    implied = {**earlier.settings, "method": "auto", "seed": 0}
+    return continued(before, request, "run", _GOALS, implied)

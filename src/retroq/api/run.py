@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from retroq.io.folders import LOG, RUN_FILES, OutputFolder
 from retroq.io.log import Log
+from retroq.io.runs import read_run, write_run
 from retroq.run import RunData
 
 if TYPE_CHECKING:
@@ -16,15 +18,15 @@ class Run(RunData):
 
     @property
     def log(self) -> Log:
-        if (log := self.findings.log) is None:
+        if (log := self.history.log) is None:
             raise ValueError("this run kept no log: learn with record=True (--record)")
         return Log.of(log)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the run to a folder, which must not hold a result unless `overwrite` is set."""
-        from retroq.io.runs import save
-
-        save(self, folder, overwrite)
+        names = (*RUN_FILES, *[LOG] * (self.history.log is not None))
+        with OutputFolder(folder, overwrite, names, self.inputs) as out:
+            write_run(self, out)
 
     def plot(self) -> "Figure":
         """The learning curves and, where it can be drawn, the policy."""
@@ -48,6 +50,4 @@ class Run(RunData):
 
 def load_run(folder: str | os.PathLike[str], *, function: Callable[..., Any] | None = None) -> Run:
     """A saved run. `function` is your own feature function or network, if it used one."""
-    from retroq.io.runs import read_run
-
     return Run(**vars(read_run(folder, function)))

@@ -10,11 +10,11 @@ from typing import Annotated
 import typer
 
 import retroq
+from retroq.checks import Diverged
 from retroq.cli.comparing import compare
 from retroq.cli.output import say
 from retroq.cli.policies import evaluate, learn, solve
 from retroq.cli.theory import bounds, reproduce
-from retroq.learning.divergence import Diverged
 
 COMMANDS: dict[str, Callable[..., None]] = {
     command.__name__: command for command in (learn, solve, evaluate, compare, bounds, reproduce)

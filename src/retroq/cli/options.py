@@ -8,9 +8,13 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from retroq.learning.methods import METHODS
 from retroq.learning.settings import described, is_flag
 
 F = TypeVar("F", bound=Callable[..., Any])
+METHOD_HELP = " ".join(
+    ["auto (the default) chooses.", *(f"{m.name}: {m.help}." for m in METHODS.values())]
+)
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -105,6 +109,12 @@ def reading(
     return {"env_args": made or None, "columns": named or None, "ends": ends, "episode": episode}
 
 
+def _takers(setting: str) -> str:
+    """The methods that take a setting, where those are few."""
+    names = [name for name, method in METHODS.items() if setting in method.settings]
+    return f" For {', '.join(names)}." if len(names) <= 3 else ""
+
+
 def with_settings(repeatable: bool = False) -> Callable[[F], F]:
     """Give a command's `**settings` one flag for each setting of a learner."""
 
@@ -114,7 +124,9 @@ def with_settings(repeatable: bool = False) -> Callable[[F], F]:
         for name, about in described().items():
             kind: Any = bool if is_flag(name) else list[str] if repeatable else str
             metavar = None if is_flag(name) else "X"
-            option = typer.Option(help=about.help, rich_help_panel=about.group, metavar=metavar)
+            option = typer.Option(
+                help=about.help + _takers(name), rich_help_panel=about.group, metavar=metavar
+            )
             annotation = command.__annotations__[name] = Annotated[kind | None, option]
             parameters.append(
                 inspect.Parameter(

@@ -1,6 +1,7 @@
 """The commands that make or judge one policy: learn, solve and evaluate."""
 
 import shlex
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,14 +9,13 @@ import typer
 
 from retroq.cli import options as o
 from retroq.cli.output import progress_bar, say, show
-from retroq.learning.methods import METHODS
 
 
 @o.with_settings()
 def learn(
     problem: o.ProblemName,
     gamma: o.Gamma = None,
-    method: Annotated[str | None, typer.Option(help=f"{', '.join(METHODS)}.")] = None,
+    method: Annotated[str | None, typer.Option(help=o.METHOD_HELP)] = None,
     steps: o.Steps = None,
     seed: o.Seed = None,
     out: o.Out = None,
@@ -83,16 +83,18 @@ def solve(
 ) -> None:
     """Solve a model exactly."""
     from retroq.api.assess import solved
-    from retroq.io.folders import check_free
+    from retroq.io.folders import OutputFolder, inputs_of
     from retroq.io.load import load, model_of, source_of
+    from retroq.io.runs import write_run
 
-    if out:
-        check_free(out, overwrite)
     reading = o.reading(env_args, columns, None, None)
-    run = solved(model_of(load(problem, gamma, **reading)), tolerance, source_of(problem, reading))
-    if out:
-        run.save(out, overwrite=overwrite)
-        say(f"Saved to {out}")
+    writing = out and OutputFolder(out, overwrite, inputs=inputs_of(problem, reading))
+    with writing or nullcontext() as folder:
+        mdp = model_of(load(problem, gamma, **reading))
+        run = solved(mdp, tolerance, source_of(problem, reading))
+        if folder:
+            write_run(run, folder)
+            say(f"Saved to {out}")
     show(run, json)
 
 

@@ -144,7 +144,7 @@ def _patches(x: Any, size: int, stride: int) -> Any:
 
 
 def _rectified(x: Any) -> Any:
-    """Without the centring, goals that hardly vary, as with sparse rewards, kill every unit."""
+    """Uncentred, targets that hardly vary, as with sparse rewards, would kill every unit."""
     import jax
 
     x = x - x.mean(axis=-1, keepdims=True)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints
+from retroq.problems.info import ProblemInfo
 
 
 class QFunction(Protocol):
@@ -34,3 +35,26 @@ class Learned:
         """Ties go to the first action, and a state with no action gets -1."""
         q = np.where(available, values.reshape(available.shape), -np.inf)
         return cls(q, np.where(available.any(axis=1), q.argmax(axis=1), -1), **rest)
+
+
+def choose(problem: ProblemInfo, learned: Learned, observation: Any, mask: Any = None) -> int:
+    """The index of the greedy action."""
+    state = None
+    if problem.states is not None:
+        label = problem.space.label(observation) if problem.space else observation
+        state = problem.states.find(label) if learned.function else problem.states.index(label)
+    if state is None:
+        assert learned.function is not None
+        values = learned.function(label if problem.kind == "log" else observation)
+    else:
+        assert learned.policy is not None and learned.q is not None
+        action, values = int(learned.policy[state]), learned.q[state]
+        if action < 0:
+            raise ValueError(f"there is no action to recommend in state {observation!r}")
+        if mask is None or (np.shape(mask) == values.shape and mask[action]):
+            return action
+    if mask is None:
+        return int(values.argmax())
+    if np.shape(mask) != values.shape or not len(allowed := np.flatnonzero(mask)):
+        raise ValueError(f"mask must allow one of the {len(values)} actions, not be {mask!r}")
+    return int(allowed[values[allowed].argmax()])

@@ -55,6 +55,15 @@ class Linear(NamedTuple):
     available: Bools
     rows: FeatureRows
 
+    def value(self, state: int, action: int) -> float:
+        return self.dot(self.weights, state, action)
+
+    def allows(self, state: int, action: int) -> bool:
+        return self.available[state, action]
+
+    def n_actions(self) -> int:
+        return self.available.shape[1]
+
     def dot(self, weights: Floats, state: int, action: int) -> float:
         start, stop, shift = self.rows.extent(state, action, self.available.shape[1])
         total = 0.0

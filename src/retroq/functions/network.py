@@ -49,13 +49,13 @@ class Network:
 
     kind = "network"
 
-    def __init__(self, design: NetworkSpec, flat: Array, moments: Array, unit: float) -> None:
-        self.design, self.flat, self.unit = design, flat, unit
-        self.inputs = design.inputs._replace(moments=moments)
-        self.weights = design.model.unpack(flat)
+    def __init__(self, spec: NetworkSpec, flat: Array, moments: Array, unit: float) -> None:
+        self.spec, self.flat, self.unit = spec, flat, unit
+        self.inputs = spec.inputs._replace(moments=moments)
+        self.weights = spec.model.unpack(flat)
 
     def __call__(self, observation: Any) -> Floats:
-        flat = self.design.space.flatten(observation)
+        flat = self.spec.space.flatten(observation)
         if not np.isfinite(flat).all():
             raise ValueError(f"the observation {observation!r} is not finite")
         return self.values(flat[None])[0]
@@ -63,14 +63,14 @@ class Network:
     def values(self, observations: Array) -> Floats:
         """(n, actions) values of (n, size) flat observations."""
         rows = np.array(observations, np.float64, order="C")
-        values = np.empty((len(rows), self.design.n_actions))
+        values = np.empty((len(rows), self.spec.n_actions))
         self._evaluate(rows, values)
         values *= self.unit
         return values
 
     @cached_property
     def _evaluate(self) -> Callable[[Floats, Floats], None]:
-        if (sizes := self.design.model.sizes) is None:
+        if (sizes := self.spec.model.sizes) is None:
             return self._through_jax
         inputs, flat, table = self.inputs, self.flat, np.empty((2, 2))
         run = _tabulate.specialised(inputs, new_perceptron(sizes, flat), table, table)
@@ -84,20 +84,20 @@ class Network:
         return jax.device_put(self.flat)
 
     def _through_jax(self, rows: Floats, values: Floats) -> None:
-        forward, most = forward_of(self.design.model), max(1, _AT_ONCE // self.design.width)
+        forward, most = forward_of(self.spec.model), max(1, _AT_ONCE // self.spec.width)
         for first in range(0, len(rows), most):
             some = rows[first : first + most]
-            x = np.empty((len(some), self.design.width), np.float32)
+            x = np.empty((len(some), self.spec.width), np.float32)
             _present_all(self.inputs, some, x)
             values[first : first + most] = forward(self._on_device, x)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        design = self.design
+        spec = self.spec
         description = {
-            "hidden": None if callable(design.network) else list(design.network),
-            "space": design.space.to_json(),
-            "rescale": design.rescale,
-            "seed": design.seed,
+            "hidden": None if callable(spec.network) else list(spec.network),
+            "space": spec.space.to_json(),
+            "rescale": spec.rescale,
+            "seed": spec.seed,
             "unit": self.unit,
         }
         return description, {"weights": self.flat, "moments": self.inputs.moments}
@@ -127,8 +127,8 @@ def load(
     if network is None:
         raise ValueError("this run used your own network: call load_run(path, function=network)")
     space = Space.from_json(description["space"])
-    design = NetworkSpec(network, space, len(actions), description["rescale"], description["seed"])
+    spec = NetworkSpec(network, space, len(actions), description["rescale"], description["seed"])
     flat, moments = arrays["weights"].astype(np.float32), arrays["moments"].astype(np.float64)
-    if flat.shape != (design.model.n_weights,) or moments.shape != design.inputs.moments.shape:
+    if flat.shape != (spec.model.n_weights,) or moments.shape != spec.inputs.moments.shape:
         raise ValueError("the saved weights do not fit this network")
-    return Network(design, flat, moments, float(description["unit"]))
+    return Network(spec, flat, moments, float(description["unit"]))

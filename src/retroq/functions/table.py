@@ -27,6 +27,15 @@ class Table(NamedTuple):
     ranks: Array
     """Empty where nothing reads the online maximum, as with i.i.d. samples and a frozen target."""
 
+    def value(self, state: int, action: int) -> float:
+        return self.dot(self.weights, state, action)
+
+    def allows(self, state: int, action: int) -> bool:
+        return self.available[state, action]
+
+    def n_actions(self) -> int:
+        return self.available.shape[1]
+
     def dot(self, weights: Floats, state: int, action: int) -> float:
         return weights[unsigned(state * self.available.shape[1] + action)]
 

@@ -15,7 +15,7 @@ import numpy as np
 from retroq.arrays import Array
 from retroq.problems.labels import Labels
 
-FORMAT = 1
+FORMAT = 2
 _DAMAGE = (
     LookupError,
     TypeError,
@@ -43,18 +43,25 @@ def opened(file: Path) -> Iterator[dict[str, Any]]:
     """A record from `write_record`. Whatever proves to be missing from it is reported as damage."""
     try:
         record = json.loads(file.read_text(encoding="utf-8"))
-        if record["format"] != FORMAT:
+        if record["format"] not in range(1, FORMAT + 1):
             raise ValueError(
-                f"{file.parent} is in format {record['format']!r}, and this RetroQ reads format "
-                f"{FORMAT}: upgrade RetroQ"
+                f"{file.parent} is in format {record['format']!r}, and this RetroQ reads formats "
+                f"1 to {FORMAT}: upgrade RetroQ"
             )
         with zipfile.ZipFile(file.parent / Path(record["arrays"]).name) as archive:
             arrays = {Path(name).stem: _array(archive, name) for name in archive.namelist()}
         yield decode(record, arrays)
     except _DAMAGE as error:
         raise ValueError(
-            f"the {file.stem} in {file.parent} is damaged: {type(error).__name__}: {error}"
+            f"{file} is damaged or was edited: {type(error).__name__}: {error}"
         ) from error
+
+
+def expect(record: Mapping[Any, Any], types: Mapping[Any, Any]) -> None:
+    """Inside `opened`: report an entry of the wrong type as damage."""
+    for name, kind in types.items():
+        if not isinstance(record[name], kind):
+            raise TypeError(f"{name} cannot be {record[name]!r:.60}")
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> Any:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,47 +13,54 @@ import numpy as np
 from retroq.checks import choice
 from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.estimate import Estimate
+from retroq.evaluation.evaluator import Findings
 from retroq.functions.learned import Learned
-from retroq.io.folders import check_free, replacing_result
+from retroq.io.folders import LOG, OutputFolder
 from retroq.io.log import save_log
-from retroq.io.records import opened, write_record
+from retroq.io.records import expect, opened, write_record
 from retroq.io.writing import write_csv
+from retroq.learning.checkpoints import Checkpoint
+from retroq.learning.history import History
 from retroq.problems.grid import Grid
+from retroq.problems.info import ProblemInfo
+from retroq.problems.labels import Labels
 from retroq.problems.log import LogData
 from retroq.problems.spaces import Space
-from retroq.reports.markup import document
-from retroq.reports.page import report_of, title_of
-from retroq.run import Checkpoint, Known, ProblemInfo, RunData
+from retroq.run import RunData
 
-_PLAIN = (
-    "method",
-    "settings",
-    "request",
-    "source",
-    "seed",
-    "steps",
-    "updates",
-    "seconds",
-    "stopped",
-)
-_FINDINGS = ("value", "optimal_value", "curve", "evidence")
+_NUMBER, _NONE = (int, float), type(None)
+_PLAIN: dict[str, Any] = {
+    **dict.fromkeys(("method", "stopped"), str),
+    **dict.fromkeys(("settings", "request", "source"), dict),
+    **dict.fromkeys(("seed", "updates"), (int, _NONE)),
+    "steps": int,
+    "seconds": _NUMBER,
+}
+_FINDINGS: dict[str, Any] = {
+    **dict.fromkeys(("value", "optimal_value", "episode_return"), (_NUMBER, _NONE)),
+    "evidence": dict,
+}
 _FUNCTIONS = ("projection", "network")
+_LOG = [field.name for field in fields(LogData) if field.name != "space"]
 
 
-def save(run: RunData, folder: str | os.PathLike[str], overwrite: bool) -> None:
-    path = check_free(folder, overwrite)
-    record = _record(run)
-    with replacing_result(path, last="run.json") as draft:
-        if run.policy is not None:
-            write_csv(draft / "policy.csv", policy_table(run))
-        if run.curve:
-            write_csv(draft / "curve.csv", run.curve)
-        if run.findings.log is not None:
-            save_log(run.findings.log, draft / "log.csv")
-        if not _is_bare(run):
-            page = document(title_of(run), report_of(run))
-            (draft / "report.html").write_text(page, encoding="utf-8")
-        write_record(draft / "run.json", record, "arrays")
+def write_run(run: RunData, folder: OutputFolder) -> None:
+    record, log = _record(run), run.history.log
+    writers: dict[str, Callable[[Path], object]] = {}
+    if run.policy is not None:
+        writers["policy.csv"] = partial(write_csv, columns=policy_table(run))
+    if run.curve:
+        writers["curve.csv"] = partial(write_csv, columns=run.curve)
+    if log is not None:
+        writers[LOG] = partial(save_log, log)
+    if not _is_bare(run):
+        from retroq.reports.markup import document  # Jinja2 and Matplotlib are slow to import.
+        from retroq.reports.page import report_of, title_of
+
+        page = document(title_of(run), report_of(run))
+        writers["report.html"] = lambda file: file.write_text(page, encoding="utf-8")
+    writers["run.json"] = lambda file: write_record(file, record, "arrays")
+    folder.write(writers, replace=True)
 
 
 def _is_bare(run: RunData) -> bool:
@@ -76,7 +84,7 @@ def policy_table(run: RunData) -> dict[str, Any]:
 def _record(run: RunData) -> dict[str, Any]:
     problem, learned, findings = run.problem, run.learned, run.findings
     function = learned.function and (learned.function.kind, *learned.function.saved())
-    log = findings.log
+    log = run.history.log
     return {
         **{name: getattr(run, name) for name in _PLAIN},
         **{name: getattr(findings, name) for name in _FINDINGS},
@@ -92,10 +100,9 @@ def _record(run: RunData) -> dict[str, Any]:
         "policy": learned.policy,
         "weights": None if function else learned.weights,
         "function": function,
-        "checkpoint": findings.checkpoint,
-        "log": None
-        if log is None
-        else {name: getattr(log, name) for name in LogData.__annotations__},
+        "curve": run.curve,
+        "checkpoint": run.history.checkpoint,
+        "log": None if log is None else {name: getattr(log, name) for name in _LOG},
     }
 
 
@@ -109,6 +116,8 @@ def read_run(folder: str | os.PathLike[str], function: Callable[..., Any] | None
 
 
 def _run(record: Mapping[str, Any], own: Callable[..., Any] | None) -> RunData:
+    record = {"episode_return": None, **record}  # Format 1 has none.
+    _check(record)
     about = record["problem"]
     if grid := about["grid"]:
         grid = Grid(tuple(grid["rows"]), grid["cells"], tuple(grid["arrows"]))
@@ -125,13 +134,37 @@ def _run(record: Mapping[str, Any], own: Callable[..., Any] | None) -> RunData:
         certificate = Certificate(
             **certificate | {"assumptions": tuple(certificate["assumptions"])}
         )
-    findings = Known(
+    findings = Findings(
         **{name: record[name] for name in _FINDINGS},
         notes=tuple(record["notes"]),
         estimate=record["estimate"] and Estimate(**record["estimate"]),
         certificate=certificate,
-        checkpoint=record["checkpoint"] and Checkpoint(*record["checkpoint"]),
-        log=record["log"] and LogData(**record["log"] | {"notes": tuple(record["log"]["notes"])}),
+    )
+    history = History(
+        record["curve"],
+        record["checkpoint"] and Checkpoint(*record["checkpoint"]),
+        record["log"] and LogData(**record["log"] | {"notes": tuple(record["log"]["notes"])}),
     )
     learned = Learned(record["q"], record["policy"], function, weights)
-    return RunData(problem, learned, findings, **{name: record[name] for name in _PLAIN})
+    plain = {name: record[name] for name in _PLAIN}
+    inputs = tuple(filter(None, [record["source"].get("problem")]))
+    return RunData(problem, learned, findings, history=history, inputs=inputs, **plain)
+
+
+def _check(record: Mapping[str, Any]) -> None:
+    """An edit must be noticed now, while the message can still name the file."""
+    expect(record, _PLAIN | _FINDINGS | {"notes": list, "curve": dict, "problem": dict})
+    labels = {"actions": Labels, "states": (Labels, _NONE)}
+    expect(about := record["problem"], {"name": str, "kind": str, "gamma": _NUMBER} | labels)
+    expect(dict(enumerate(record["notes"])), dict.fromkeys(range(len(record["notes"])), str))
+    for columns in (record["curve"], record["evidence"]):
+        expect(columns, dict.fromkeys(columns, np.ndarray))
+    for name, figure in (record["estimate"] or {}).items():
+        is_text = name.endswith(("method", "reason"))
+        expect({name: figure}, {name: (str if is_text else _NUMBER, _NONE)})
+    if record["certificate"]:
+        expect(record["certificate"], dict.fromkeys(("gap", "delta", "lower", "upper"), _NUMBER))
+    if record["q"] is not None:
+        shape, policy = (len(about["states"]), len(about["actions"])), record["policy"]
+        if record["q"].shape != shape or policy.shape != shape[:1] or policy.max() >= shape[1]:
+            raise TypeError("q and policy do not fit the states and actions")

@@ -2,13 +2,20 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from retroq.arrays import Array
 
 _PAGE = 4096
+
+
+class Checkpoint(NamedTuple):
+    """All that a run needs in order to go on, as JSON and as arrays."""
+
+    described: dict[str, Any]
+    arrays: dict[str, Array]
 
 
 def _arrays(tree: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Array]]:

@@ -2,7 +2,7 @@
 
 Without a discount, an action that goes nowhere for free is worth as much as the best one. A
 policy that takes it is greedy, and earns nothing. Worse, noise that lifts such an action's value is
-never corrected, since the action is its own goal.
+never corrected, since the action is its own TD target.
 """
 
 from dataclasses import replace

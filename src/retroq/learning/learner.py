@@ -1,43 +1,57 @@
-"""What every method offers to the code that runs it."""
+"""What every method offers to the trainer, and the parts that its settings ask for."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from retroq.arrays import Array, Ints
 from retroq.functions.learned import Learned
+from retroq.learning import loop
+from retroq.learning.configuration import Configuration
 from retroq.learning.endings import heading_for_the_end
+from retroq.learning.parts.draws import Random
+from retroq.learning.parts.exploration import Behaviour, epsilon_greedy
+from retroq.learning.parts.step_sizes import Clocked, Constant, Normalised, PerVisit, Polynomial
+from retroq.learning.parts.targets import Periods, new_periods
 from retroq.learning.samplers.sampler import Sampler
-from retroq.problems.log import LogData
+from retroq.learning.settings import effective_horizon
+from retroq.problems.counts import Counts
+
+POLYNOMIAL_POWER = 0.7
+NORMALISED_STEP = 0.1
 
 
 class Learner:
-    """Its result depends on the seed and the number of steps, never on how they are divided."""
+    """Built from a `Configuration` and a seed.
+
+    Its result depends on the seed and the number of steps, never on how they are divided.
+    """
 
     sampler: Sampler
     parts: Any = ()
-    """A tree of tuples, whose writeable arrays are all the state that a checkpoint needs."""
-    method: str
-    one_pass = False
-    """Whether it reads a whole log at once, and so takes no steps."""
+    """The actor and the learner of the loop, and then anything else that a checkpoint needs."""
+    wanted: Ints | None = None
+    """For a learner that samples in rounds: the (S, A) samples that are left of this one."""
 
-    def draw(self, source: Any, steps: int) -> int:
-        """Learn from so many transitions, and return how many the source gave."""
+    def __init__(self, configuration: Configuration, seed: int) -> None:
+        self.configuration, self.problem = configuration, configuration.problem
+
+    def run(self, stream: Any, steps: int) -> int:
+        """Run the loop on this method's parts."""
+        return loop.run(stream, self.parts[0], self.parts[1], steps)
+
+    def is_behind(self) -> bool:
+        """Whether replays are still due, which `run` does before it draws again."""
+        return False
+
+    def allocate(self, counts: Counts, request: Any, epsilon: float, left: int) -> bool:
+        """Say whether the counts prove a gap of ε. If not, fill `wanted` for the next round."""
         raise NotImplementedError
 
     def snapshot(self) -> Callable[[], Learned]:
         """Copies what has been learned. Costly work on the copy waits until it is called."""
         raise NotImplementedError
-
-    def ending(self, learned: Callable[[], Learned]) -> Callable[[], Learned]:
-        """A snapshot of a greedy policy, which at γ = 1 must also head for the episode's end."""
-        if self.sampler.problem.gamma < 1:
-            return learned
-        counts = self.sampler.frozen_counts()
-        return lambda: heading_for_the_end(learned(), counts())
-
-    def advance(self, steps: int) -> None:
-        self.sampler.pump(self.draw, steps)
 
     def updates(self) -> int | None:
         return None
@@ -50,10 +64,53 @@ class Learner:
         """The largest |Q|, or something like it, for noticing divergence."""
         return 0.0
 
-    def default_steps(self) -> int:
-        if not self.sampler.compiled:
-            return 200_000
-        if isinstance(self.sampler.problem, LogData):
-            return int(np.clip(5 * len(self.sampler.problem), 10**7, 10**9))
-        finite = self.sampler.problem.states is not None
-        return int(np.clip(100 * self.sampler.available.size, 10**7, 10**9)) if finite else 10**6
+    def ending(self, learned: Callable[[], Learned]) -> Callable[[], Learned]:
+        """A snapshot of a greedy policy, which at γ = 1 must also head for the episode's end."""
+        if self.problem.gamma < 1:
+            return learned
+        counts = self.sampler.frozen_counts()
+        return lambda: heading_for_the_end(learned(), counts())
+
+    def new_actor(self, q: Any, rng: Array) -> Any:
+        """Where the sampler chooses the actions itself, this is never asked."""
+        c = self.configuration
+        if not c.acts:
+            return epsilon_greedy(q, 1.0, rng)
+        rule = c.build(c.method.exploration, q=q, rng=rng, random=Random(rng))
+        return rule if hasattr(rule, "admit") else Behaviour(rule, q)
+
+    def new_periods(self, first: int) -> Periods | None:
+        """None for an online target. `first` is the length of the first period, if they grow."""
+        period, growth = self.configuration["period"], self.configuration["period_growth"] or 1.0
+        if period is None or (period == 1 and growth == 1):
+            return None
+        return new_periods([first] if period == "growing" else np.ravel(period).tolist(), growth)
+
+    def new_step_size(self, conditioning: float = 1.0, frozen: bool = False) -> Any:
+        """A frozen target passes news on once a period, so rescaled steps stay twice as long."""
+        match self.configuration["step_size"]:
+            case "normalised":
+                return Normalised(NORMALISED_STEP)
+            case "polynomial":
+                return Polynomial(POLYNOMIAL_POWER)
+            case "rescaled":
+                return PerVisit((1 + frozen) * effective_horizon(self.problem.gamma) * conditioning)
+            case "visits":
+                return PerVisit(conditioning)
+            case "paper":
+                return self._papers_step_size()
+            case [beta, offset]:
+                return Clocked(beta, offset)
+            case constant:
+                return Constant(constant)
+
+    def _papers_step_size(self) -> Clocked:
+        """β = 2/c and λ = 16L/c², where c and L are the least and greatest of d."""
+        if self.problem.states is None:
+            raise ValueError("step_size='paper' needs finite states")
+        available, d = self.sampler.available, self.sampler.distribution
+        d = available / available.sum() if d is None else d
+        least, greatest = float(d[available].min()), float(d.max())
+        if least == 0:
+            raise ValueError("step_size='paper' needs a distribution that is above 0 on every pair")
+        return Clocked(2 / least, 16 * greatest / least**2)

@@ -1,44 +1,215 @@
-"""The methods by name. Their code is imported only when one is used."""
+"""Every method, declared once. Validation, flags, help and `compare` follow from this table.
 
+A part is named as "module:name" within `retroq.learning`, and is imported only when it is used.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import Any
 
 from retroq.checks import choice
+from retroq.learning.settings import Computed, described, group, growth_rate
 
-if TYPE_CHECKING:
-    from retroq.learning.learner import Learner
-    from retroq.learning.settings import Settings
-    from retroq.problems.problem import Problem
-
-
-LOOP = "composed:LoopLearner"
-METHODS = {
-    "auto": "",
-    **dict.fromkeys(("q", "periodic", "rer", "replay", "forward", "prioritized", "ebu"), LOOP),
-    "optimistic": "planners.optimistic:Explorer",
-    "empirical": "planners.planner:Planner",
-    "cautious": "planners.planner:Planner",
-    "directed": "planners.directed:Directed",
-    "fitted": "planners.fitted:Fitted",
-    "double": "baselines.double:Double",
-    "phased": "baselines.phased:Phased",
-    "delayed": "baselines.delayed:Delayed",
-    "primal-dual": "baselines.primal_dual:PrimalDual",
-    "variance-reduced": "baselines.variance_reduced:VarianceReduced",
-}
-"""The `module:name`, in this folder, of a callable (method, problem, settings, seed) -> Learner."""
+PROVIDED = ("q", "rng", "random", "gamma")
+"""What a part may ask for besides settings, by naming a field so."""
 
 
-def new_learner(
-    method: str, problem: "Problem", settings: "Settings", seed: int, certifying: bool
-) -> "Learner":
-    from retroq.learning.auto import choose
+@dataclass(frozen=True, eq=False)
+class Method:
+    """A way to learn: a choice of the loop's parts, with its settings and their defaults.
 
-    if choice("method", method, METHODS) == "auto":
-        method = choose(problem, settings, certifying)
-    is_deep = "network" in settings.given and METHODS[method] == LOOP
-    module, name = ("deep:new_learner" if is_deep else METHODS[method]).split(":")
-    build = getattr(import_module(f"retroq.learning.{module}"), name)
-    learner = build(method, problem, settings, seed)
-    learner.method = method
-    return learner
+    A part is a class made with `rq.part`, or a function that returns one. Its parameters are filled
+    by name, from the settings and PROVIDED. Any other parameter needs a default, and is a new
+    setting of this method.
+    """
+
+    name: str
+    help: str = ""
+    _: KW_ONLY
+    update: Any = "parts.updates:QLearning"
+    """The update rule, whose `td_target(step, discount, q)` is what Q(s, a) moves towards."""
+    exploration: Any = "parts.exploration:epsilon_greedy"
+    """The exploration rule, whose `choose(state)` is the action to take."""
+    order: Any = None
+    """The replay order. With none, each transition is learned from once, as it comes."""
+    on_policy: bool = False
+    """Whether the update rule reads `step.next_action`."""
+    frozen_target: bool = False
+    """Whether TD targets come from a copy of Q that is refreshed once a period."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """In place of the usual defaults. The method takes every setting that is named here."""
+
+    learner: Any = None
+    """For a method that is more than a choice of parts, its subclass of `Learner`."""
+    takes: tuple[str, ...] = ()
+    """The settings of that learner."""
+    plans: bool = False
+    """Whether it reduces its data to counts, and so reads a log in one pass."""
+    tabular: bool = False
+    """Whether it learns nothing but a table."""
+    generative: bool = False
+    """Whether it chooses the pairs to sample, and so needs a generative model."""
+    length: float = 1
+    """Its default run as a multiple of the usual one, where steps are compiled."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ValueError(f"a method's name must be some text, not {self.name!r}")
+        for role, needed in _PROTOCOLS.items():
+            given = getattr(self, role)
+            if not (given is None or isinstance(given, str) or callable(given)):
+                raise ValueError(f"{role} must be a part's class, not {given!r}")
+            if isinstance(given, type):
+                check_part(given, needed)
+
+    def __repr__(self) -> str:
+        return f"Method({self.name!r})"
+
+    @functools.cached_property
+    def own_settings(self) -> dict[str, Any]:
+        """The settings that only this method has, with their defaults."""
+        own = {name: default for name, default in self._asked().items() if name not in described()}
+        own |= {name: value for name, value in self.defaults.items() if name in own or self.learner}
+        if missing := [name for name, value in own.items() if value is inspect.Parameter.empty]:
+            raise ValueError(f"method {self.name!r}: the setting {missing[0]!r} needs a default")
+        return {name: value for name, value in own.items() if name not in described()}
+
+    @functools.cached_property
+    def settings(self) -> set[str]:
+        """All that it can take. Some apply only to some problems: see `configuration.py`."""
+        names = {*self.takes, *self._asked(), *self.defaults}
+        if self.learner is None:
+            names |= {*_LOOP, *group("Features"), *group("Networks")} - {"double"}
+            names |= {"exploration"} if isinstance(self.exploration, str) else set()
+            names |= {*_PERIODS, "average", "double"} if self.frozen_target else set()
+            names |= {*group("Replay")} - {"diffusion", "priority"} if self.order else set()
+        return names
+
+    def _asked(self) -> dict[str, Any]:
+        parts = (getattr(self, role) for role in _PROTOCOLS)
+        asked = {k: v for part in parts if callable(part) for k, v in parameters(part).items()}
+        return {name: default for name, default in asked.items() if name not in PROVIDED}
+
+
+_PROTOCOLS = {"update": ("td_target",), "exploration": ("choose",), "order": ("arrange", "revise")}
+
+
+def check_part(cls: type, needed: tuple[str, ...]) -> None:
+    if not hasattr(cls, "_is_part"):
+        raise ValueError(f"{cls.__name__} must be a NamedTuple with the decorator @rq.part")
+    if missing := [name for name in needed if not hasattr(cls, name)]:
+        raise ValueError(f"the part {cls.__name__} needs a method called {missing[0]!r}")
+
+
+@functools.lru_cache(maxsize=256)
+def parameters(part: Callable[..., Any]) -> dict[str, Any]:
+    found = inspect.signature(part).parameters
+    return {name: parameter.default for name, parameter in found.items() if name != "unused"}
+
+
+def imported(part: Any) -> Any:
+    if not isinstance(part, str):
+        return part
+    module, name = part.split(":")
+    return getattr(import_module(f"retroq.learning.{module}"), name)
+
+
+_SAMPLING = ("sampling", "distribution", "horizon", "record")
+_LOOP = (*_SAMPLING, "step_size", "initial")
+_PERIODS = ("period", "period_growth")
+
+
+def _replay(name: str, help: str, order: str, **defaults: Any) -> Method:
+    return Method(name, help, order=f"parts.orders:{order}", frozen_target=True, defaults=defaults)
+
+
+def _planner(name: str, help: str, learner: str, **rest: Any) -> Method:
+    declared: dict[str, Any] = {"takes": _SAMPLING} | rest
+    return Method(name, help, learner=f"planners.{learner}", plans=True, **declared)
+
+
+def _baseline(name: str, help: str, learner: str, *takes: str, **rest: Any) -> Method:
+    takes = ("features", "initial", *takes)
+    return Method(name, help, learner=f"baselines.{learner}", takes=takes, tabular=True, **rest)
+
+
+def _synchronous(name: str, help: str, learner: str, growth: Any, length: int = 1) -> Method:
+    defaults = {"period": "growing", "period_growth": growth}
+    declared: dict[str, Any] = {"generative": True, "defaults": defaults, "length": length}
+    return _baseline(name, help, learner, "sampling", "record", **declared)
+
+
+_DECLARED = (
+    Method("q", "Q-learning with an online target"),
+    Method("periodic", "Q-learning with a frozen target (Lee and He)", frozen_target=True),
+    _replay("rer", "reverse experience replay (Jiang, Li and Xue)", "Reverse"),
+    _replay("replay", "uniform experience replay", "Uniform"),
+    _replay("forward", "replay of windows from first to last", "Forward"),
+    _replay("prioritized", "replay in proportion to the TD error", "prioritized", priority=0.6),
+    _replay(
+        "ebu",
+        "episodic backward update",
+        "Reverse",
+        window=Computed(lambda c: min(16 if c.has_network else 64, c.given.get("capacity", 64))),
+        diffusion=Computed(lambda c: 0.5 if c.has_network else None),
+    ),
+    _planner(
+        "optimistic",
+        "optimistic exploration, then the empirical model's optimum",
+        "optimistic:Optimistic",
+        length=0.1,
+    ),
+    _planner("empirical", "random actions, then the empirical model's optimum", "planner:Planner"),
+    _planner("cautious", "the same, with pessimism where evidence is thin", "planner:Pessimistic"),
+    _planner(
+        "directed",
+        "samples wherever the certificate needs them",
+        "directed:Directed",
+        takes=("sampling", "record"),
+        generative=True,
+    ),
+    _planner(
+        "fitted",
+        "fitted Q-iteration",
+        "fitted:Fitted",
+        takes=(*_SAMPLING, *group("Features"), "initial"),
+    ),
+    _baseline("double", "double Q-learning", "double:Double", *_LOOP, "exploration"),
+    _synchronous(
+        "phased",
+        "phased Q-learning",
+        "phased:Phased",
+        # At this rate the error that a phase adds and the error that it inherits fall together.
+        Computed(lambda c: growth_rate(c.problem.gamma, 2 / 3)),
+    ),
+    _baseline(
+        "delayed",
+        "delayed Q-learning",
+        "delayed:Delayed",
+        *_SAMPLING,
+        "tolerance",
+        length=10,
+        defaults={
+            "sampling": Computed(lambda c: "iid" if c.is_generative else "trajectory"),
+            "initial": Computed(lambda c: imported("baselines.delayed:highest_return")(c.problem)),
+            "period": None,
+            # A greedy learner never returns to a pair that it lowered too far on thin evidence.
+            "exploration": Computed(lambda c: 0.0 if "period" in c.given else 0.3),
+        },
+    ),
+    _synchronous("primal-dual", "primal-dual Q-learning", "primal_dual:PrimalDual", 1.3, 10),
+    _synchronous(
+        "variance-reduced", "variance-reduced Q-learning", "variance_reduced:VarianceReduced", 1.5
+    ),
+)
+METHODS = {method.name: method for method in _DECLARED}
+
+
+def named(method: Any) -> Method | None:
+    """The method that a user asked for, by its name or as an object. None stands for "auto"."""
+    if isinstance(method, Method):
+        return method
+    return METHODS.get(choice("method", method, ("auto", *METHODS)))

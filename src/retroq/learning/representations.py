@@ -1,6 +1,6 @@
 """The Q-function that the settings ask for: a table, or weights on some features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,8 +12,7 @@ from retroq.functions.learned import Learned
 from retroq.functions.linear import Linear, tabulate
 from retroq.functions.projection import FeatureMap, Projection
 from retroq.functions.table import Table, new_table
-from retroq.learning.samplers.sampler import Sampler
-from retroq.learning.settings import Settings
+from retroq.problems.info import points_of
 from retroq.problems.log import LogData
 from retroq.problems.problem import Problem
 from retroq.problems.spaces import Space
@@ -22,45 +21,25 @@ _MAP_OPTIONS = {"tiles": ("tilings", "tiles"), "fourier": ("fourier_order",)}
 _MOST_DIMENSIONS = 1000
 
 
-def is_continuous(problem: Problem) -> bool:
-    """Whether states are too seldom seen twice for a table to learn anything."""
-    if not isinstance(problem, LogData):
-        return problem.states is None
-    points = problem.observations
-    mostly_new = problem.n_states > len(problem) / 2
-    return points is not None and mostly_new and bool((points != points.round()).any())
-
-
-def points_of(problem: Problem) -> Floats | None:
-    """(S, k): the numbers behind each finite state, if it has any."""
-    if isinstance(problem, LogData):
-        return problem.observations
-    if (grid := getattr(problem, "grid", None)) is not None:
-        return grid.cells.astype(np.float64)
-    assert problem.states is not None
-    try:
-        points = np.array(problem.states.values)
-    except ValueError:  # Tuples of several lengths.
-        return None
-    is_numeric = points.dtype.kind in "biuf"
-    return points.reshape(len(points), -1).astype(np.float64) if is_numeric else None
-
-
 class Representation:
-    """Reads the settings at once, and builds the Q-function when the supply is known."""
+    """Encodes finite states at once, and builds the Q-function when the sampler is known."""
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
+    def __init__(self, problem: Problem, settings: Mapping[str, Any]) -> None:
         self.problem, self.settings = problem, settings
-        default = getattr(problem, "features", "tiles" if is_continuous(problem) else "table")
-        self.given = settings.take("features", default)
+        self.given = settings.get("features", "table")
         self.named = self.given if isinstance(self.given, str) else None
         self.is_table = self.named == "table"
         self.map: FeatureMap | None = None
         self.features: Features | None = None
-        if problem.states is None:
+        if problem.states is None and "features" in settings:
             self.map = self._map_of(getattr(problem, "space"))  # noqa: B009
-        elif not self.is_table:
+        elif problem.states is not None and not self.is_table:
             self.features = self._tabulated(len(problem.states))
+
+    @cached_property
+    def width(self) -> int:
+        """The most weights that one update changes."""
+        return max(1, self.features.widest if self.features else self.map.width if self.map else 1)
 
     @cached_property
     def conditioning(self) -> float | None:
@@ -70,29 +49,27 @@ class Representation:
         return None if self.named or self.features is None else conditioning(self.features)
 
     def build(self, available: Bools, features: Features | None, ranked: bool) -> Table | Linear:
-        """`features` are those of the supply's slots, where states are not finite."""
+        """`features` are those of the sampler's slots, where states are not finite."""
         if self.is_table:
-            return new_table(self._initial(available.shape, 0.0), available, ranked)
+            return new_table(self._initial(available.shape), available, ranked)
         features = self.features or features
         assert features is not None
-        is_own = self.given is getattr(self.problem, "features", None)
-        default = getattr(self.problem, "initial_weights") if is_own else 0.0  # noqa: B009
-        weights = self._initial((features.n_weights,), default)
-        if np.ndim(self.settings.taken["initial"]) == 0 and self.map and self.named:
-            weights = self._level(float(self.settings.taken["initial"]), features.n_weights)
+        weights, initial = self._initial((features.n_weights,)), self.settings["initial"]
+        if np.ndim(initial) == 0 and self.map and self.named:
+            weights = self._level(float(initial), features.n_weights)
         return Linear(weights, np.zeros(len(weights)), available, features.rows)
 
     def snapshot(
-        self, q: Table | Linear, weights: Floats, sampler: Sampler
+        self, q: Table | Linear, weights: Floats, allowed: Callable[[], Bools]
     ) -> Callable[[], Learned]:
         if isinstance(q, Table):
-            return partial(Learned.greedy, weights, sampler.allowed())
+            return partial(Learned.greedy, weights, allowed())
         function = Projection(self.map, weights) if self.map else None
         if self.problem.states is None:
             return partial(Learned, function=function, weights=weights)
         if not isinstance(self.problem, LogData):
             function = None  # Every state is in the table.
-        available = sampler.allowed()
+        available = allowed()
         return lambda: Learned.greedy(
             values_of(q._replace(weights=weights), len(available)),
             available,
@@ -112,7 +89,7 @@ class Representation:
                 f"limit is {_MOST_DIMENSIONS:,}: use a network"
             )
         names = _MAP_OPTIONS.get(self.named or "", ("dimension", "active"))
-        options = {name: self.settings.take(name) for name in names}
+        options = {name: self.settings.get(name) for name in names}
         return FeatureMap({"features": self.given, **options}, space, self.problem.actions)
 
     def _tabulated(self, n_states: int) -> Features:
@@ -132,12 +109,12 @@ class Representation:
         def state_of(index: int) -> Any:
             return space.unflatten(np.ravel(labels[index])) if space else labels[index]
 
-        sizes = self.settings.take("dimension"), self.settings.take("active")
+        sizes = self.settings.get("dimension"), self.settings.get("active")
         function = FunctionFeatures(self.given, problem.actions, state_of(0), *sizes)
         return function.over(n_states, state_of).encode_all(n_states)
 
-    def _initial(self, shape: tuple[int, ...], default: Any) -> Floats:
-        given: Array = np.asarray(self.settings.take("initial", default))
+    def _initial(self, shape: tuple[int, ...]) -> Floats:
+        given: Array = np.asarray(self.settings["initial"])
         if given.dtype.kind not in "biuf" or given.shape not in ((), shape):
             raise ValueError(f"initial must be a number or an array of shape {shape}")
         # The Q of a solution or a run marks its unavailable actions with -inf.

@@ -111,17 +111,22 @@ class Options(TypedDict, total=False):
     ]
     average: Annotated[bool, _update("Refresh to the period's mean, not its last iterate.", _flag)]
     initial: Annotated[Any, _update("The first Q or weights: a number or an array.", _as_given)]
-    tolerance: Annotated[float, _update("The error in Q that delayed aims for.", _positive)]
+    tolerance: Annotated[float, _update("The error in Q to aim for.", _positive)]
 
     window: Annotated[int, _replay("L: transitions in one replay.", partial(count, high=10**7))]
     capacity: Annotated[int, _replay("Transitions in the buffer.", partial(count, high=10**9))]
     replays: Annotated[int, _replay("Replay so many windows at each episode's end.", count)]
-    replay_ratio: Annotated[float, _replay("Or: so many updates for each step.", _positive)]
+    replay_ratio: Annotated[
+        float,
+        _replay(
+            "Or: so many updates for each step.", partial(number, low=0, high=1e15, strict=True)
+        ),
+    ]
     learn_every: Annotated[int, _replay("Steps between rounds of replay.", count)]
     gap: Annotated[int, _replay("Steps discarded between rounds.", partial(count, low=0))]
     reuse: Annotated[bool, _replay("Replay old data too, not only the newest window.", _flag)]
-    diffusion: Annotated[float, _replay("β of ebu: 0 is one-step, 1 carries all.", _share)]
-    priority: Annotated[float, _replay("α of prioritized: priority is |error|^α.", _share)]
+    diffusion: Annotated[float, _replay("β: 0 is one-step, 1 carries all.", _share)]
+    priority: Annotated[float, _replay("α: priority is |TD error|^α.", _share)]
 
     features: Annotated[
         Any, _linear("table, tiles, fourier, an (S, A, d) array or a function.", _features)
@@ -156,23 +161,36 @@ def is_flag(name: str) -> bool:
     return described()[name].check is _flag
 
 
-class Settings:
-    """What the user gave, and a record of what the learner took, defaults included."""
+def group(title: str) -> list[str]:
+    return [name for name, about in described().items() if about.group == title]
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        about = described()
-        self.given = {
-            name: about[choice("setting", name, about)].check(name, value)
-            for name, value in given.items()
-            if value is not None
-        }
-        self.taken: dict[str, Any] = {}
 
-    def take(self, name: str, default: Any = None) -> Any:
-        value = self.given.get(name, default)
-        if value is not None:
-            self.taken[name] = value
-        return value
+def checked(given: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are not None, each in the type that kernels expect.
 
-    def unused(self) -> list[str]:
-        return [name for name in self.given if name not in self.taken]
+    `own` has a method's own settings, which take the type of their defaults.
+    """
+    kinds: dict[type, Any] = {bool: _flag, int: partial(count, low=-(2**62)), float: number}
+    checks = {name: about.check for name, about in described().items()}
+    checks |= {name: kinds.get(type(default), _as_given) for name, default in own.items()}
+    return {
+        name: checks[choice("setting", name, checks)](name, value)
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+class Computed(NamedTuple):
+    """A default that is a function of the `Configuration` so far."""
+
+    function: Callable[[Any], Any]
+
+
+def effective_horizon(gamma: float) -> float:
+    """1/(1−γ). Without a discount it is the episodes' length, for which 100 stands in."""
+    return 1 / (1 - gamma) if gamma < 1 else 100.0
+
+
+def growth_rate(gamma: float, power: float) -> float:
+    """γ^−power, and at most 2."""
+    return min(2.0, max(1 - 1 / effective_horizon(gamma), 0.01) ** -power)

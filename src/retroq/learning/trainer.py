@@ -1,4 +1,4 @@
-"""A run in progress."""
+"""The trainer: it builds a method's learner, and drives it to so many steps or a certificate."""
 
 import itertools
 import time
@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from retroq.checks import count
+from retroq.checks import Diverged, count
+from retroq.evaluation.certificate import CertificateRequest, NoCertificate
+from retroq.evaluation.ranges import Ranges
 from retroq.functions.learned import Learned
-from retroq.learning import checkpoints, divergence
-from retroq.learning.methods import new_learner
-from retroq.learning.settings import Settings
+from retroq.learning import checkpoints
+from retroq.learning.checkpoints import Checkpoint
+from retroq.learning.configuration import Configuration
+from retroq.learning.learner import Learner
+from retroq.learning.methods import imported
+from retroq.problems.counts import Counts
 from retroq.problems.problem import Problem, identity
-from retroq.run import Checkpoint
 
 _CHUNK_SECONDS = 0.05
 _LARGEST_SNAPSHOT = 250_000
@@ -39,91 +43,162 @@ def marks(after: int, total: int) -> Iterator[int]:
         yield total
 
 
+def new_learner(c: Configuration, seed: int) -> Learner:
+    usual = "deep:new_learner" if c.has_network else "td:TDLearner"
+    return imported(c.method.learner or usual)(c, seed)
+
+
 class Trainer:
-    """A learner, with its step count and clock. `strict` refuses settings that it would ignore."""
+    """A learner, with its step count and clock. `strict` refuses settings that it would ignore.
+
+    The methods that learn are generators. They yield some twenty times a second, whenever the run
+    could be stopped or saved.
+    """
 
     def __init__(
         self,
         problem: Problem,
-        method: str,
+        method: Any,
         seed: int,
         settings: Mapping[str, Any],
         strict: bool = True,
         certifying: bool = False,
     ) -> None:
         self.problem, self.seed = problem, count("seed", seed, 0, 2**64)
-        self.settings = Settings(settings)
-        self.learner = new_learner(method, problem, self.settings, self.seed, certifying)
-        if strict and (unused := self.settings.unused()):
+        self.configuration = c = Configuration(problem, method, settings, certifying)
+        if strict and c.ignored:
             raise ValueError(
-                f"{' and '.join(unused)} would have no effect on method {self.learner.method!r} "
+                f"{' and '.join(c.ignored)} would have no effect on method {c.method.name!r} "
                 "with this problem and these settings"
             )
+        self.learner = new_learner(c, self.seed)
+        self.sampler = self.learner.sampler
         self.steps, self.seconds = 0, 0.0
         self.points: list[Point] = []
         self.origin = Point(0, 0.0, 0, 0.0, None)
-        """Where this sitting began."""
+        """Where the run stood when it was resumed."""
+        self.certified = False
         self._compiled = False
         self._initial = self.learner.magnitude()
-        self._chunk = 4096 if self.learner.sampler.compiled else 1
+        self._chunk = 4096 if c.releases_gil and c.representation.width < 100 else 1
 
     def advance_to(self, total: int) -> Iterator[int]:
-        """Learn until `total` steps, and yield the count some twenty times a second."""
+        """Learn until `total` steps."""
         if not self._compiled:
-            self.learner.advance(0)  # Compiling stays off the clock.
+            self._run(0)  # Compiling stays off the clock.
             self._compiled = True
-        while self.steps < total:
-            steps = min(self._chunk, total - self.steps)
+        while self.steps < total or self.learner.is_behind():
             began = time.perf_counter()
-            self.learner.advance(steps)
+            steps = self._run(min(self._chunk, total - self.steps))
             taken = time.perf_counter() - began
-            self.steps, self.seconds = self.steps + steps, self.seconds + taken
+            self.seconds += taken
             if steps == self._chunk or taken > _CHUNK_SECONDS:
                 self._chunk = max(1, int(steps * min(16, _CHUNK_SECONDS / max(taken, 1e-9))))
             yield self.steps
 
+    def _run(self, steps: int) -> int:
+        drawn = self.learner.run(*self.sampler.stream_for(steps))
+        self.steps += ~drawn if drawn < 0 else drawn
+        self.sampler.collect(broke=drawn < 0)
+        return drawn
+
     def run_to(self, total: int) -> Iterator[int]:
-        """`advance_to`, with a point on the curve at each mark."""
-        self.learner.sampler.expect(total - self.steps)
+        """`advance_to`, with a point on the learning curve at each mark."""
+        self.sampler.expect(total - self.steps)
         # A mark reads every weight, which is too dear to do often between cheap steps.
-        size = self.learner.size() if self.learner.sampler.compiled else 0
+        size = self.learner.size() if self.configuration.compiled_steps else 0
+        if self.learner.is_behind():  # It was stopped during a replay.
+            yield from self.advance_to(self.steps)
         for mark in marks(self.steps, total):
             if size <= _LARGEST_SNAPSHOT or mark >= size or mark == total:
                 yield from self.advance_to(mark)
                 self.mark()
+
+    def run_until_certified(
+        self, request: CertificateRequest, epsilon: float, budget: int
+    ) -> Iterator[int]:
+        """Learn until the gap is proven to be within ε, which sets `certified`, or to the budget.
+
+        A certificate holds at whichever time a run stops, so looking often costs no confidence.
+        """
+        if (wanted := self.learner.wanted) is not None:
+            while True:
+                if wanted.any():  # A resumed run first finishes the round that it was in.
+                    yield from self.advance_to(min(self.steps + int(wanted.sum()), budget))
+                    self.mark()
+                left = budget - self.steps
+                self.certified = self.learner.allocate(self.counts(request), request, epsilon, left)
+                if self.certified or not left:
+                    return
+        first = max(self.steps, min(self.sampler.available.size, budget - 1))
+        looks = [] if self.configuration.one_pass else list(marks(first, budget))
+        for mark in looks or [self.steps]:
+            yield from self.run_to(mark)
+            counts, policy = self.counts(request), self.learned().policy
+            self.certified = request.certify(counts, policy, self.problem.gamma).gap <= epsilon
+            if self.certified:
+                return
+
+    def counts(self, request: CertificateRequest) -> Counts:
+        """The samples so far, for a certificate. `NoCertificate` says why there can be none."""
+        if self.configuration.is_continuous:
+            raise NoCertificate("no certificate: it needs finite states")
+        if self.sampler.changing_masks():
+            raise NoCertificate(
+                "no certificate: it needs the action mask of a state to stay the same"
+            )
+        Ranges.declared(self.problem.gamma, request.reward_range, request.return_range)
+        counts = self.sampler.counts()
+        assert counts is not None  # Finite states are counted wherever a range is declared.
+        return counts
+
+    def learned(self) -> Learned:
+        return self.learner.snapshot()()
 
     def mark(self) -> None:
         self.check()
         self.points.append(self._point(keep=self.learner.size() <= _LARGEST_SNAPSHOT))
 
     def _point(self, keep: bool) -> Point:
-        walks = self.learner.sampler.walks
-        episodes, total = sum(walks["episodes"].tolist()), sum(walks["total"].tolist())
+        episodes = self.sampler.episodes
+        ended, total = sum(episodes["ended"].tolist()), sum(episodes["total"].tolist())
         snapshot = self.learner.snapshot() if keep else None
-        return Point(self.steps, self.seconds, episodes, total, snapshot)
+        return Point(self.steps, self.seconds, ended, total, snapshot)
 
-    def check(self) -> None:
-        """Raise `Diverged` if the values have blown up."""
-        reward = self.learner.sampler.largest_reward()
-        magnitude = self.learner.magnitude()
-        divergence.check(magnitude, self._initial, reward, self.problem.gamma, self.steps)
+    def check(self, magnitude: float | None = None) -> None:
+        """Raise `Diverged` if the largest |Q| is far beyond what the rewards could add up to."""
+        magnitude = self.learner.magnitude() if magnitude is None else magnitude
+        gamma, reward = self.problem.gamma, self.sampler.largest_reward()
+        possible = self._initial + reward * (1 / (1 - gamma) if gamma < 1 else self.steps)
+        if not magnitude <= Diverged.FACTOR * possible:
+            reached = f"{magnitude:.3g}" if magnitude < float("inf") else "infinity"
+            raise Diverged(
+                f"the run diverged: by step {self.steps:,} |Q| had reached {reached}, and no true "
+                f"value is above {possible:.3g}. Use a smaller step_size, or a longer target period"
+            )
 
     def checkpoint(self) -> Checkpoint:
-        described, arrays = self.learner.sampler.saved()
+        described, arrays = self.sampler.saved()
         layout, state = checkpoints.capture((arrays, self.learner.parts))
-        return Checkpoint({"supply": described, "layout": layout, "problem": self._identity}, state)
+        about = {"sampler": described, "layout": layout, "problem": self._identity}
+        return Checkpoint(about, state)
 
     @cached_property
     def _identity(self) -> str:
         return identity(self.problem)
 
     def restore(self, checkpoint: Checkpoint, steps: int, seconds: float) -> None:
-        described, sampler = checkpoint.described, self.learner.sampler
+        described = checkpoint.described
+        if "sampler" not in described:
+            raise ValueError(
+                "this run was saved in format 1, whose checkpoints cannot be resumed. Its results "
+                "still open. Learn again, or resume it with RetroQ 0.1"
+            )
         if described["problem"] != self._identity:
             raise ValueError(f"this run was made on another problem than {self.problem.name}")
-        sampler.prepare(described["supply"])
-        tree = sampler.saved()[1], self.learner.parts
+        self.sampler.prepare(described["sampler"])
+        tree = self.sampler.saved()[1], self.learner.parts
         checkpoints.restore(tree, described["layout"], checkpoint.arrays)
-        sampler.resume(described["supply"])
+        self.sampler.resume(described["sampler"])
         self.steps, self.seconds = steps, seconds
         self.origin = self._point(keep=False)

@@ -127,7 +127,7 @@ def test_sweepers_refuse_what_they_cannot_do(method):
         rq.learn(awkward(), method, sampling="trajectory")
     with pytest.raises(ValueError, match="needs sampling='iid'"):
         rq.learn("Blackjack-v1", method)
-    with pytest.raises(ValueError, match="leave distribution out"):
+    with pytest.raises(ValueError, match="distribution would have no effect"):
         rq.learn(rq.chain(), method, distribution=np.ones((10, 2)))
 
 

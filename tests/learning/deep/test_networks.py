@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import retroq as rq
-from retroq.learning.divergence import Diverged
+from retroq.checks import Diverged
 from retroq.learning.trainer import Trainer
 from retroq.problems.builtin import chain, garnet
 
@@ -152,7 +152,7 @@ def test_pictures_are_stored_once_as_bytes_and_learned_from():
     stored = trainer.learner.sampler.observations
     assert stored.dtype == np.uint8
     assert 1500 <= stored.any(axis=1).sum() < 1600  # Two transitions show three pictures.
-    function = trainer.learner.snapshot()().function
+    function = trainer.learned().function
     found = [function(env.picture(side, 0))[:2] for side in (0, 1)]
     np.testing.assert_allclose(found, GUESS_Q, atol=0.05)
 
@@ -209,9 +209,8 @@ def test_results_do_not_depend_on_chunks():
     def after(*totals):
         trainer = Trainer(rq.load("CartPole-v1"), "replay", 3, {"network": SMALL})
         for total in totals:
-            trainer.learner.advance(total - trainer.steps)
-            trainer.steps = total
-            answer = trainer.learner.snapshot()()
+            list(trainer.advance_to(total))
+            answer = trainer.learned()
         return answer.function.flat
 
     np.testing.assert_array_equal(after(1, 127, 128, 129, 500, 501, 2100), after(2100))

@@ -13,8 +13,9 @@ from retroq.functions.architectures import BuiltIn, _patches
 from retroq.functions.inputs import new_inputs
 from retroq.functions.network import Network, NetworkSpec, forward_of
 from retroq.learning.deep.queue import Queue, new_batches
-from retroq.learning.deep.update import Rule, compiled
+from retroq.learning.deep.update import Update, compiled
 from retroq.learning.parts.replay import PICK
+from retroq.learning.parts.updates import QLearning
 from retroq.problems.spaces import Space
 
 WIDTH, ACTIONS, BATCH = 3, 4, 5
@@ -63,7 +64,7 @@ def by_hand(weights, batches, count, double, huber, diffusion):
 @given(seeds, st.integers(0, 12), st.sampled_from([0.3, 1e38]))
 def test_updates_match_a_loop_over_transitions(double, diffusion, seed, count, huber):
     rng = np.random.default_rng(seed)
-    rule = Rule(BuiltIn((WIDTH,), (), ACTIONS, False), "sgd", double, diffusion > 0)
+    rule = Update(QLearning(), BuiltIn((WIDTH,), (), ACTIONS, False), "sgd", double, diffusion > 0)
     weights = rng.normal(size=(WIDTH + 1) * ACTIONS).astype(np.float32)
     batches = random_batches(rng)
     state = rule.first_state(weights, batches.paid.shape)

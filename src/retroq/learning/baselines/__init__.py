@@ -1,1 +1,1 @@
-"""The tabular methods that the two papers compare against, or propose next."""
+"""The tabular baselines that the two papers compare against, or propose next."""

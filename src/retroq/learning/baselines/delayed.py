@@ -12,10 +12,10 @@ from retroq.arrays import Array
 from retroq.checks import count
 from retroq.compiled import inlined, part
 from retroq.functions.table import Table
-from retroq.learning.baselines.tabular import TabularLearner, is_generative, pair_of
+from retroq.learning.baselines.tabular import TabularLearner, pair_of
+from retroq.learning.configuration import Configuration
 from retroq.learning.parts.transition import TERMINATED, Transition
-from retroq.learning.schedules import effective_horizon, read_behaviour
-from retroq.learning.settings import Settings
+from retroq.learning.settings import effective_horizon
 from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
 from retroq.problems.problem import Problem
@@ -88,35 +88,28 @@ class Delayed(TabularLearner):
     is raised again.
     """
 
-    patience = 10
-
-    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
-        if is_generative(problem):
-            settings.given.setdefault("sampling", "iid")
-        if (ceiling := _ceiling(problem)) is not None:
-            settings.given.setdefault("initial", ceiling)
-        super().__init__(method, problem, settings, seed)
-        if "initial" not in settings.given:
+    def __init__(self, c: Configuration, seed: int) -> None:
+        problem = c.problem
+        if c["initial"] is None:
             raise ValueError(
                 f"method 'delayed' starts above every value, and none is known for {problem.name}: "
                 "give initial, a number that no return can exceed"
             )
-        period, tolerance = settings.take("period"), settings.take("tolerance")
+        super().__init__(c, seed)
+        period, tolerance = c["period"], c["tolerance"]
         if period is not None and tolerance is None:
             raise ValueError("with a fixed period, method 'delayed' needs a tolerance too")
         attempts = np.zeros(len(self.table.weights), ATTEMPT)
         attempts["needed"] = _FEWEST if period is None else count("period", period)
         # At rest Q exceeds its backup by less than 3ε₁, and so Q* by less than 3ε₁/(1−γ).
         margin = (tolerance or 0.0) / (3 * effective_horizon(problem.gamma))
-        # A greedy learner never returns to a pair that it lowered too far on thin evidence.
-        exploration = 0.0 if period else 0.3
         self.parts = (
-            read_behaviour(settings, self.sampler, self.table, exploration, self.acting_rng),
+            self.new_actor(self.table, self.acting_rng),
             Attempts(self.table, attempts, np.zeros(1, WATCH), problem.gamma, margin, not period),
         )
 
 
-def _ceiling(problem: Problem) -> float | None:
+def highest_return(problem: Problem) -> float | None:
     """A number that no return exceeds, where the rewards are known."""
     if not isinstance(problem, MDP | LogData):
         return None

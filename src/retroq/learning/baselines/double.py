@@ -8,12 +8,9 @@ from retroq.arrays import Array
 from retroq.compiled import inlined, part
 from retroq.functions.table import Table, new_table
 from retroq.learning.baselines.tabular import TabularLearner
-from retroq.learning.defaults import defaults_for
+from retroq.learning.configuration import Configuration
 from retroq.learning.parts.draws import below
 from retroq.learning.parts.transition import TERMINATED, Transition
-from retroq.learning.schedules import read_behaviour, read_step_size
-from retroq.learning.settings import Settings
-from retroq.problems.problem import Problem
 
 
 @part
@@ -24,7 +21,7 @@ class DoubleQ(NamedTuple):
     maximum no longer overestimates.
     """
 
-    twins: tuple[Table, Table]
+    tables: tuple[Table, Table]
     midpoint: Table
     step_size: Any
     gamma: float
@@ -33,10 +30,15 @@ class DoubleQ(NamedTuple):
 
     def learn(self, step: Transition) -> None:
         coin = below(self.rng, 2)
-        own, other, state, action = self.twins[coin], self.twins[1 - coin], step.state, step.action
+        own, other, state, action = (
+            self.tables[coin],
+            self.tables[1 - coin],
+            step.state,
+            step.action,
+        )
         error = step.reward - own.dot(own.weights, state, action)
         if step.ending != TERMINATED:
-            error += self.gamma * _second_opinion(own, other, step.next_state)
+            error += self.gamma * _cross_value(own, other, step.next_state)
         change = error * self.step_size.size_at(own, state, action, self.updated[0], 1.0)
         own.change(state, action, change)
         self.midpoint.change(state, action, change / 2)
@@ -44,27 +46,25 @@ class DoubleQ(NamedTuple):
 
 
 @inlined
-def _second_opinion(own: Table, other: Table, state: int) -> float:
-    top, opinion = -np.inf, 0.0
+def _cross_value(own: Table, other: Table, state: int) -> float:
+    top, found = -np.inf, 0.0
     for action in range(own.available.shape[1]):
         value = own.dot(own.weights, state, action)
         if own.available[state, action] and value > top:
-            top, opinion = value, other.dot(other.weights, state, action)
-    return opinion
+            top, found = value, other.dot(other.weights, state, action)
+    return found
 
 
 class Double(TabularLearner):
     """Acts on the mean of the two tables, and returns it. Its defaults are those of "q"."""
 
-    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
-        super().__init__(method, problem, settings, seed)
-        table, sampler = self.table, self.sampler
+    def __init__(self, c: Configuration, seed: int) -> None:
+        super().__init__(c, seed)
+        table = self.table
         first, second = (new_table(table.weights, table.available, False) for _ in range(2))
-        usual = defaults_for("q", self.representation)
-        step_size = read_step_size(settings, sampler, usual.step_size, 1.0)
-        actor = read_behaviour(settings, sampler, table, usual.exploration, self.acting_rng)
+        actor, step_size = self.new_actor(table, self.acting_rng), self.new_step_size()
         updated = np.zeros(1, np.int64)
         self.parts = (
             actor,
-            DoubleQ((first, second), table, step_size, problem.gamma, updated, self.own_rng),
+            DoubleQ((first, second), table, step_size, c.problem.gamma, updated, self.own_rng),
         )

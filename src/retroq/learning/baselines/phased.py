@@ -11,13 +11,11 @@ import numpy as np
 from retroq.arrays import Floats, Ints
 from retroq.compiled import part
 from retroq.functions.table import Table
-from retroq.learning.baselines.tabular import Sweeper, maximise, onward, pair_of
+from retroq.learning.baselines.tabular import Synchronous, maximise, onward, pair_of
+from retroq.learning.configuration import Configuration
 from retroq.learning.parts.targets import Periods
 from retroq.learning.parts.transition import Transition
-from retroq.learning.schedules import growth_rate
-from retroq.learning.settings import Settings
 from retroq.problems.policies import best_values
-from retroq.problems.problem import Problem
 
 
 @part
@@ -43,18 +41,16 @@ class Phases(NamedTuple):
             maximise(self.q, self.values)
 
 
-class Phased(Sweeper):
+class Phased(Synchronous):
     """`period` is the samples of one phase. The paper fixes it for a given ε.
 
     By default it grows instead, so that no goal need be named in advance. The answer is that of
     the last phase that finished.
     """
 
-    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
-        super().__init__(method, problem, settings, seed)
-        # At this rate the error that a phase adds and the error that it inherits fall together.
-        growth = growth_rate(problem.gamma, 2 / 3)
-        table, periods = self.table, self.rounds(settings, 1, growth)
+    def __init__(self, c: Configuration, seed: int) -> None:
+        super().__init__(c, seed)
+        table, periods = self.table, self.rounds(1)
         sums, sweeps = np.zeros(len(table.weights)), np.zeros(1, np.int64)
         self.drive(
             Phases(
@@ -63,6 +59,6 @@ class Phased(Sweeper):
                 sums,
                 sweeps,
                 periods,
-                problem.gamma,
+                c.problem.gamma,
             )
         )

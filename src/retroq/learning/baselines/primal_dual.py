@@ -12,12 +12,11 @@ import numpy as np
 from retroq.arrays import Array, Floats
 from retroq.compiled import inlined, part
 from retroq.functions.table import Table
-from retroq.learning.baselines.tabular import Sweeper, onward, pair_of
+from retroq.learning.baselines.tabular import Synchronous, onward, pair_of
+from retroq.learning.configuration import Configuration
 from retroq.learning.parts.targets import Periods
 from retroq.learning.parts.transition import TERMINATED, Transition
-from retroq.learning.settings import Settings
 from retroq.problems.policies import best_values
-from retroq.problems.problem import Problem
 
 GAME = np.dtype(
     [(name, "i8") for name in ("descends", "moves", "earlier")]
@@ -129,17 +128,15 @@ def _set_step_sizes(saddle: Saddle) -> None:
         game["primal"], game["dual"] = size * balance, size / balance
 
 
-class PrimalDual(Sweeper):
+class PrimalDual(Synchronous):
     """`period` is each player's samples in a round. The answer is the last round's average Q."""
 
-    patience = 10
-
-    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
-        if problem.gamma == 1:
+    def __init__(self, c: Configuration, seed: int) -> None:
+        if c.problem.gamma == 1:
             raise ValueError("method 'primal-dual' needs gamma below 1, which bounds the values")
-        super().__init__(method, problem, settings, seed)
-        table, gamma = self.table, problem.gamma
-        periods = self.rounds(settings, math.ceil(1 / (1 - gamma)), 1.3)
+        super().__init__(c, seed)
+        table, gamma = self.table, c.problem.gamma
+        periods = self.rounds(math.ceil(1 / (1 - gamma)))
         iterate, ahead, sums = (np.zeros((4, len(table.weights))) for _ in range(3))
         iterate[Q], iterate[V, : len(table.available)] = (
             table.weights,

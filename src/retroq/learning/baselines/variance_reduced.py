@@ -11,13 +11,12 @@ import numpy as np
 from retroq.arrays import Array, Floats
 from retroq.compiled import part
 from retroq.functions.table import Table
-from retroq.learning.baselines.tabular import Sweeper, maximise, onward, pair_of
+from retroq.learning.baselines.tabular import Synchronous, maximise, onward, pair_of
+from retroq.learning.configuration import Configuration
 from retroq.learning.parts.targets import Periods
 from retroq.learning.parts.transition import Transition
-from retroq.learning.schedules import effective_horizon
-from retroq.learning.settings import Settings
+from retroq.learning.settings import effective_horizon
 from retroq.problems.policies import best_values
-from retroq.problems.problem import Problem
 
 EPOCH = np.dtype([("centring", "i8"), ("done", "i8"), ("due", "i8")])
 
@@ -46,10 +45,10 @@ class Epochs(NamedTuple):
         if epoch["due"] == 0:
             self.sums[pair] += step.reward + anchored
         else:
-            goal = self.sums[pair] / epoch["centring"] - anchored
-            goal += self.gamma * onward(self.values, step)
+            target = self.sums[pair] / epoch["centring"] - anchored
+            target += self.gamma * onward(self.values, step)
             size = self.memory / (self.memory + epoch["done"] + 1)
-            self.q.weights[pair] += size * (goal - self.q.weights[pair])
+            self.q.weights[pair] += size * (target - self.q.weights[pair])
 
     def end_sweep(self) -> None:
         epoch = self.epoch[0]
@@ -67,22 +66,22 @@ class Epochs(NamedTuple):
                 self.sums[pair] = 0.0
 
 
-class VarianceReduced(Sweeper):
+class VarianceReduced(Synchronous):
     """`period` is the samples that an epoch averages over. Half as many again go to learning.
 
     The step size is the paper's, 1/(1 + (1−γ)k). Its epochs grow fourfold from a length set for the
     worst case; these grow by half from a short one, so that a run is useful whenever it stops.
     """
 
-    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
-        super().__init__(method, problem, settings, seed)
-        table, horizon = self.table, effective_horizon(problem.gamma)
-        periods = self.rounds(settings, math.ceil(horizon / 2), 1.5)
+    def __init__(self, c: Configuration, seed: int) -> None:
+        super().__init__(c, seed)
+        table, horizon = self.table, effective_horizon(c.problem.gamma)
+        periods = self.rounds(math.ceil(horizon / 2))
         values, sums, epoch = (
             best_values(table.weights, table.available),
             np.zeros(len(table.weights)),
             np.zeros(1, EPOCH),
         )
         self.drive(
-            Epochs(table, values, values.copy(), sums, epoch, periods, problem.gamma, horizon)
+            Epochs(table, values, values.copy(), sums, epoch, periods, c.problem.gamma, horizon)
         )

@@ -5,13 +5,12 @@ updating, it queues each batch, and JAX takes a full queue in one call while the
 """
 
 from retroq.functions.architectures import require_jax
+from retroq.learning.configuration import Configuration
 from retroq.learning.learner import Learner
-from retroq.learning.settings import Settings
-from retroq.problems.problem import Problem
 
 
-def new_learner(method: str, problem: Problem, settings: Settings, seed: int) -> Learner:
+def new_learner(c: Configuration, seed: int) -> Learner:
     require_jax()
     from retroq.learning.deep.learner import NetworkLearner
 
-    return NetworkLearner(method, problem, settings, seed)
+    return NetworkLearner(c, seed)

@@ -1,6 +1,6 @@
 """Acting on a network's values inside the compiled loop."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from retroq.arrays import Array, Bools, Floats, Ints
 from retroq.compiled import part
@@ -8,13 +8,12 @@ from retroq.functions.inputs import Inputs
 from retroq.functions.perceptron import Perceptron
 from retroq.functions.table import TIED
 from retroq.intrinsics import call
-from retroq.learning.parts.behaviour import EpsilonGreedy
 from retroq.learning.parts.draws import uniform
 
 
 @part
 class Acting(NamedTuple):
-    """Has the methods of a Q-function that `EpsilonGreedy` asks for."""
+    """Has the methods of a Q-function that an exploration rule asks for."""
 
     weights: Floats
     """The values of one state."""
@@ -28,8 +27,16 @@ class Acting(NamedTuple):
     """0 for an MLP. Otherwise the address of a callback that turns the input into values."""
 
     def favourite(self, state: int) -> int:
-        self.valued[0] = 0
         return TIED
+
+    def value(self, state: int, action: int) -> float:
+        return self.dot(self.weights, state, action)
+
+    def allows(self, state: int, action: int) -> bool:
+        return self.available[state, action]
+
+    def n_actions(self) -> int:
+        return self.available.shape[1]
 
     def dot(self, weights: Floats, state: int, action: int) -> float:
         if not self.valued[0]:
@@ -54,29 +61,32 @@ class Persistent(NamedTuple):
     one action everywhere, which single random steps seldom get it out of.
     """
 
-    behaviour: EpsilonGreedy
+    behaviour: Any
+    q: Acting
+    rng: Array
     longest: int
     """A random action lasts n steps or more with chance 1/n, up to this."""
-    walks: Array
+    episodes: Array
     kept: Ints
     """(lanes, 2): each sub-env's random action, and for how many more steps."""
     asker: Ints
     """(1,): the sub-env that asked last. They ask in turn, but not while they reset."""
 
     def choose(self, state: int) -> int:
-        q, lane = self.behaviour.q, self.asker[0]
-        for _ in range(len(self.walks)):
-            lane = (lane + 1) % len(self.walks)
-            if self.walks[lane]["state"] == state:
+        q, lane = self.q, self.asker[0]
+        for _ in range(len(self.episodes)):
+            lane = (lane + 1) % len(self.episodes)
+            if self.episodes[lane]["state"] == state:
                 break
         self.asker[0], kept = lane, self.kept[lane]
+        q.valued[0] = 0
         action = self.behaviour.choose(state)
-        if kept[1] > 0 and self.walks[lane]["length"] > 0 and q.available[state, kept[0]]:
+        if kept[1] > 0 and self.episodes[lane]["length"] > 0 and q.available[state, kept[0]]:
             kept[1] -= 1
             return kept[0]
         kept[0], kept[1] = action, 0
         if self.longest > 1 and not q.valued[0]:
-            kept[1] = int(min(1 / (1 - uniform(self.behaviour.rng)), self.longest)) - 1
+            kept[1] = int(min(1 / (1 - uniform(self.rng)), self.longest)) - 1
         return action
 
     def admit(self, state: int) -> None:

@@ -1,92 +1,68 @@
 """The one loop's methods, with a network as the Q-function."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from retroq.arrays import Array
+from retroq.checks import Diverged
 from retroq.compiled import Callback
 from retroq.functions.learned import Learned
 from retroq.functions.network import Network, NetworkSpec, forward_of
 from retroq.functions.perceptron import new_perceptron
-from retroq.learning import loop
+from retroq.learning.configuration import Configuration
 from retroq.learning.deep.acting import Acting, Persistent
 from retroq.learning.deep.queue import Queue, new_batches, revise_all
 from retroq.learning.deep.states import view_of
-from retroq.learning.deep.update import Rule
+from retroq.learning.deep.update import Update
 from retroq.learning.deep.updater import Updater
-from retroq.learning.divergence import Diverged
 from retroq.learning.learner import Learner
+from retroq.learning.parts import replay
 from retroq.learning.parts.draws import streams
+from retroq.learning.parts.orders import Forward, Reverse, Uniform
 from retroq.learning.parts.replay import PICK, Memory
-from retroq.learning.parts.targets import Periods, new_periods
-from retroq.learning.replaying import ORDERS, Pace
+from retroq.learning.parts.targets import new_periods
+from retroq.learning.parts.updates import on_policy
+from retroq.learning.replaying import lifetime_of, memory_of
 from retroq.learning.samplers.choice import new_sampler
-from retroq.learning.schedules import read_behaviour, read_periods, read_step_size
-from retroq.learning.settings import Settings
 from retroq.problems.log import LogData
-from retroq.problems.problem import Problem
 
-STEP_SIZE = 3e-3
-OWN_STEP_SIZE = 1e-3  # A user's model may lack the LayerNorm that makes larger steps safe.
-PERIOD = 32
-BATCH = 64
-WINDOW = 16
-REPLAY_RATIO = 0.25
-CAPACITY = 100_000
-EXPLORATION = [1.0, 0.02, 10_000]
-FINITE_EXPLORATION = [1.0, 0.3, 10_000]  # As in a table, each pair has to be tried for itself.
-PERSISTENCE = 8
-SMOOTHING = 0.1
-DIFFUSION = 0.5
-_BUFFER_BYTES = 2**30  # The default buffer holds no more.
-_NO_REPLAY = Pace(window=1, capacity=1, every=1, gap=0, rate=1.0, reuse=False)
 _MOST_PICKS = 10**8
-_IGNORE_ERRORS = ("q", "periodic", "replay", "forward", "rer", "ebu")
+_WORK_A_CALL = 2e9
+"""A call of the loop returns after about so many multiplications in the network."""
 
 
 class NetworkLearner(Learner):
-    """`q` and `periodic` replay nothing: each transition is a batch of its own."""
+    """A method with no replay order makes each transition a batch of its own."""
 
-    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
+    def __init__(self, c: Configuration, seed: int) -> None:
+        super().__init__(c, seed)
         data_rng, acting_rng, replay_rng, weights_rng = streams(seed, 4)
-        space, self.points = view_of(problem)
-        network, rescale = settings.take("network"), settings.take("rescale", True)
-        key = int(weights_rng[0]) >> 33
-        self.design = NetworkSpec(network, space, len(problem.actions), rescale, key)
-        self.generalises = not (isinstance(problem, LogData) and space.leaves[0].categorical)
-        pace, batch = _NO_REPLAY, 1
-        if method in ORDERS:
-            room = max(1000, _BUFFER_BYTES // (space.size * space.dtype.itemsize))
-            pace = Pace.read(settings, WINDOW, min(CAPACITY, room), REPLAY_RATIO)
-            batch = settings.take("batch", BATCH)
-        self.sampler = new_sampler(
-            problem,
-            settings,
-            data_rng,
-            generalises=self.generalises,
-            lifetime=pace.lifetime,
-            stretch=pace.window,
-        )
+        space, self.points = view_of(c.problem)
+        key, batch = int(weights_rng[0]) >> 33, c["batch"] or 1
+        self.spec = NetworkSpec(c["network"], space, len(c.problem.actions), c["rescale"], key)
+        self.generalises = not (c.kind == "log" and space.leaves[0].categorical)
+        self.sampler = sampler = new_sampler(c, data_rng, self.generalises, None, lifetime_of(c))
         self._callbacks = Callback(self._flush), Callback(self._evaluate)
-        memory = pace.memory(method if method in ORDERS else "replay", settings, replay_rng)
-        self.queue = self._new_queue(memory, batch, _periods(method, problem, settings), settings)
-        self.updater = updater = self._new_updater(method, settings)
+        self.queue = queue = self._new_queue(memory_of(c, replay_rng), batch)
+        self.updater = updater = self._new_updater()
         self.acting = self._new_acting()
-        self._sent = None if method in _IGNORE_ERRORS else np.zeros_like(self.queue.positions)
-        actor = self._new_actor(settings, acting_rng)
-        self.parts = actor, self.queue, updater.state, updater.mean, updater.done, self._sent
+        ignores_errors = isinstance(queue.memory.order, Reverse | Forward | Uniform)
+        self._sent = None if ignores_errors else np.zeros_like(queue.positions)
+        work = batch * (self.spec.model.n_weights + 100 * self.spec.width)
+        self._budget = max(1, int(_WORK_A_CALL / max(work, 10**5)))
+        actor, learner = self._new_actor(acting_rng), cast(Any, queue)
+        if c.method.on_policy:
+            learner = on_policy(queue, actor, len(sampler.episodes), sampler.cursor)
+        self.parts = actor, learner, updater.state, updater.mean, updater.done, self._sent
 
-    def _new_queue(self, memory: Memory, batch: int, periods: Periods, settings: Settings) -> Queue:
-        sampler, design = self.sampler, self.design
-        if isinstance(settings.given.get("step_size"), str):
-            raise ValueError("a network's step_size is a number, or (β, λ) for β/(λ+t)")
+    def _new_queue(self, memory: Memory, batch: int) -> Queue:
+        sampler, spec = self.sampler, self.spec
         if batch * len(memory.picks) > _MOST_PICKS:
             raise ValueError(f"batch times window must be at most {_MOST_PICKS:,}")
-        batches = new_batches(batch, design.width, design.n_actions)
-        step_size = OWN_STEP_SIZE if callable(design.network) else STEP_SIZE
+        batches = new_batches(batch, spec.width, spec.n_actions)
         return Queue(
             memory,
             np.zeros((batch, len(memory.picks)), PICK),
@@ -95,48 +71,44 @@ class NetworkLearner(Learner):
             np.zeros(1, np.int64),
             sampler.observations if self.points is None else self.points,
             sampler.available,
-            design.inputs,
+            spec.inputs,
             np.array([1.0, 0.0]),
-            design.rescale,
-            periods,
-            read_step_size(settings, sampler, step_size, 1.0),
-            sampler.problem.gamma,
+            spec.rescale,
+            self.new_periods(self.configuration.first_period) or new_periods([1]),
+            self.new_step_size(),
+            self.problem.gamma,
             self._callbacks[0].address,
         )
 
-    def _new_updater(self, method: str, settings: Settings) -> Updater:
-        model, diffuses = self.design.model, method == "ebu"
-        double = method != "q" and settings.take("double", True)
-        rule = Rule(model, settings.take("optimiser", "adam"), double, diffuses)
-        weights = model.first_weights(self.design.seed, self.design.space.size)
-        return Updater(
-            rule,
-            rule.first_state(weights, self.queue.positions.shape),
-            huber=settings.take("huber") or np.inf,
-            diffusion=settings.take("diffusion", DIFFUSION) if diffuses else 0.0,
-            smoothing=settings.take("smoothing", SMOOTHING),
-        )
+    def _new_updater(self) -> Updater:
+        c, model = self.configuration, self.spec.model
+        rule, diffuses = c.build(c.method.update), c["diffusion"] is not None
+        update = Update(rule, model, c["optimiser"], bool(c["double"]), diffuses, type(rule))
+        weights = model.first_weights(self.spec.seed, self.spec.space.size)
+        state = update.first_state(weights, self.queue.positions.shape)
+        return Updater(update, state, c["huber"] or np.inf, c["diffusion"] or 0.0, c["smoothing"])
 
     def _new_acting(self) -> Acting:
-        design, queue, sizes = self.design, self.queue, self.design.model.sizes
+        spec, queue, sizes = self.spec, self.queue, self.spec.model.sizes
         self._on_device: Any = None
         return Acting(
-            np.zeros(design.n_actions),
+            np.zeros(spec.n_actions),
             np.zeros(1, np.int64),
             queue.available,
             queue.observations,
-            design.inputs,
-            new_perceptron(sizes or (design.width,), self.updater.state.online.copy()),
+            spec.inputs,
+            new_perceptron(sizes or (spec.width,), self.updater.state.online.copy()),
             0 if sizes else self._callbacks[1].address,
         )
 
-    def _new_actor(self, settings: Settings, rng: Array) -> Persistent:
-        sampler, lanes = self.sampler, len(self.sampler.walks)
-        exploration = EXPLORATION if self.points is None else FINITE_EXPLORATION
+    def _new_actor(self, rng: Array) -> Persistent:
+        sampler, lanes = self.sampler, len(self.sampler.episodes)
         return Persistent(
-            read_behaviour(settings, sampler, self.acting, exploration, rng),
-            settings.take("persistence", PERSISTENCE) if sampler.acts else 1,
-            sampler.walks,
+            self.new_actor(self.acting, rng),
+            self.acting,
+            rng,
+            self.configuration["persistence"] or 1,
+            sampler.episodes,
             np.zeros((lanes, 2), np.int64),
             np.array([lanes - 1]),
         )
@@ -156,7 +128,7 @@ class NetworkLearner(Learner):
         net = self.acting.perceptron
         if self._on_device is None:
             self._on_device = jax.device_put(net.weights.copy())
-        values = forward_of(self.design.model)(self._on_device, net.activations)
+        values = forward_of(self.spec.model)(self._on_device, net.activations)
         self.acting.weights[:] = np.asarray(values)[0]
         return 0
 
@@ -164,8 +136,11 @@ class NetworkLearner(Learner):
     def _unit(self) -> float:
         return float(self.queue.payments[0])
 
-    def draw(self, source: Any, steps: int) -> int:
-        drawn = loop.run(source, self.parts[0], self.queue, steps)
+    def is_behind(self) -> bool:
+        return replay.is_behind(self.queue)
+
+    def run(self, stream: Any, steps: int) -> int:
+        drawn = 0 if replay.resume(self.queue, self._budget) else super().run(stream, steps)
         for callback in self._callbacks:
             callback.reraise()
         self.updater.wait()
@@ -179,14 +154,12 @@ class NetworkLearner(Learner):
                 "the run diverged: the network's weights reached infinity. Use a smaller "
                 "step_size, or a longer target period"
             )
-        network = Network(self.design, weights, queue.inputs.moments.copy(), self._unit)
+        network = Network(self.spec, weights, queue.inputs.moments.copy(), self._unit)
         if (points := self.points) is None:
             return lambda: Learned(function=network, weights=network.weights)
         available = self.sampler.allowed()
         # Only a log leaves states out of its table.
-        function = (
-            network if isinstance(self.sampler.problem, LogData) and self.generalises else None
-        )
+        function = network if isinstance(self.problem, LogData) and self.generalises else None
         return self.ending(
             lambda: Learned.greedy(
                 network.values(points), available, function=function, weights=network.weights
@@ -203,11 +176,3 @@ class NetworkLearner(Learner):
     def magnitude(self) -> float:
         """At least one unit, since a user's model may start that far from 0."""
         return float(np.maximum(self.updater.state.largest, 1)) * self._unit
-
-    def default_steps(self) -> int:
-        return 200_000
-
-
-def _periods(method: str, problem: Problem, settings: Settings) -> Periods:
-    frozen = None if method == "q" else read_periods(settings, PERIOD, PERIOD, problem.gamma)
-    return frozen or new_periods([1])

@@ -8,7 +8,7 @@ from retroq.arrays import Array, Bools, Floats, Ints
 from retroq.compiled import kernel, part, signed
 from retroq.functions.inputs import Inputs
 from retroq.intrinsics import call, prefetch
-from retroq.learning.parts.replay import Memory
+from retroq.learning.parts.replay import Memory, catch_up
 from retroq.learning.parts.targets import Periods
 from retroq.learning.parts.transition import CONTINUES, TERMINATED, Transition
 
@@ -32,12 +32,15 @@ class Batches(NamedTuple):
     importance: Array
     sequel: Array
     """The action of the previous update's transition, if that came straight after; else -1."""
+    next_action: Array
+    was_allowed: Bools
+    """The actions available before it."""
     learning_rate: Array
     refreshes: Bools
 
 
 def new_batches(batch: int, width: int, n_actions: int) -> Batches:
-    size = batch * (8 * width + n_actions + 20)
+    size = batch * (8 * width + 2 * n_actions + 24)
     if size > _REFUSED_BYTES:
         raise ValueError(
             f"a batch of {batch:,} would take {size:,} bytes, and the limit is "
@@ -53,6 +56,8 @@ def new_batches(batch: int, width: int, n_actions: int) -> Batches:
         discount=np.zeros(rows, np.float32),
         importance=np.zeros(rows, np.float32),
         sequel=np.zeros(rows, np.int32),
+        next_action=np.zeros(rows, np.int32),
+        was_allowed=np.zeros((*rows, n_actions), bool),
         learning_rate=np.zeros(rows[0], np.float32),
         refreshes=np.zeros(rows[0], bool),
     )
@@ -84,15 +89,19 @@ class Queue(NamedTuple):
     flush: int
     """The address of a callback that takes the full queue."""
 
-    def learn(self, step: Transition) -> None:
+    def learn(self, step: Transition) -> bool:
         self.inputs.measure(self.observations[step.state])
         if self.rescales and step.reward != 0:
             self.payments[1] += 1
             share = 1 / self.payments[1]
             self.payments[0] = (1 - share) * self.payments[0] + share * abs(step.reward)
-        for turn in range(self.memory.remember(step)):
-            for i in range(self.line_up(turn)):
-                self.enqueue(i)
+        return self.memory.remember(step) > 0 and catch_up(self)
+
+    def replay(self, turn: int) -> int:
+        length = self.line_up(turn)
+        for i in range(length):
+            self.enqueue(i)
+        return length
 
     def line_up(self, turn: int) -> int:
         """Fill `windows`, and return the longest's length. Picks past an end have no weight."""
@@ -115,6 +124,7 @@ class Queue(NamedTuple):
             prefetch(self.observations[old["state"]], 0)
             prefetch(self.observations[old["next_state"]], 0)
             prefetch(self.available[old["next_state"]], 0)
+            prefetch(self.available[old["state"]], 0)
         for lane in range(len(self.windows)):
             self.transcribe(row, lane, i)
         elapsed = self.periods.clock[0]["elapsed"]
@@ -132,7 +142,9 @@ class Queue(NamedTuple):
         self.inputs.present(self.observations[old["next_state"]], batches.after[row, lane])
         for action in range(self.available.shape[1]):
             batches.allowed[row, lane, action] = self.available[old["next_state"], action]
+            batches.was_allowed[row, lane, action] = self.available[old["state"], action]
         batches.chosen[row, lane] = old["action"]
+        batches.next_action[row, lane] = old["next_action"]
         batches.paid[row, lane] = old["reward"] / self.payments[0]
         batches.discount[row, lane] = 0.0 if old["ending"] == TERMINATED else self.gamma
         batches.importance[row, lane] = pick["weight"]

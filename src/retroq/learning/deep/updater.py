@@ -7,7 +7,7 @@ import numpy as np
 
 from retroq.arrays import Array
 from retroq.learning.deep.queue import Batches
-from retroq.learning.deep.update import Rule, State, compiled
+from retroq.learning.deep.update import State, Update, compiled
 
 
 class Updater:
@@ -18,10 +18,10 @@ class Updater:
     """
 
     def __init__(
-        self, rule: Rule, state: State, huber: float, diffusion: float, smoothing: float
+        self, update: Update, state: State, huber: float, diffusion: float, smoothing: float
     ) -> None:
         self.state, self.smoothing = state, smoothing
-        self._run, self._huber, self._diffusion = compiled(rule), huber, diffusion
+        self._run, self._huber, self._diffusion = compiled(update), huber, diffusion
         self.mean = state.online.astype(np.float64)
         """A running mean of the weights, over about the last `smoothing` of the updates."""
         self.done = np.zeros(1, np.int64)

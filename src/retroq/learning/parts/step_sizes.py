@@ -1,4 +1,4 @@
-"""Step sizes. `weight` is a transition's importance weight, which is 1 unless it was favoured."""
+"""Step sizes. `weight` is a transition's importance weight, which is 1 without priorities."""
 
 from typing import Any, NamedTuple
 

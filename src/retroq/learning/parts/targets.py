@@ -1,4 +1,4 @@
-"""Which copy of Q the goals are computed from."""
+"""Which copy of Q the TD targets are computed from."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeGuard
@@ -53,10 +53,10 @@ class Online(NamedTuple):
 
     clock: Array
 
-    def future(self, q: Any, state: int) -> float:
+    def max_of(self, q: Any, state: int) -> float:
         return q.best(state)
 
-    def future_of(self, q: Any, state: int, action: int) -> float:
+    def value_of(self, q: Any, state: int, action: int) -> float:
         return q.dot(q.weights, state, action)
 
     def prepare(self, q: Any, state: int, action: int) -> None:
@@ -101,10 +101,10 @@ class Frozen(NamedTuple):
                 self.drift[index] = 0
         return True
 
-    def future(self, q: Any, state: int) -> float:
+    def max_of(self, q: Any, state: int) -> float:
         return q.frozen_best(self, state)
 
-    def future_of(self, q: Any, state: int, action: int) -> float:
+    def value_of(self, q: Any, state: int, action: int) -> float:
         q.settle(self, state, action)
         return q.dot(self.frozen, state, action)
 

@@ -10,7 +10,10 @@ from retroq.compiled import inlined, part, signed
 # One that is paused goes on, but not in the next transition, which is another sub-env's.
 CONTINUES, TERMINATED, CUT_OFF, BROKEN, PAUSED = range(5)
 STORED = np.dtype(
-    [("reward", "f8"), ("state", "u4"), ("action", "u4"), ("next_state", "u4"), ("ending", "u4")]
+    {
+        "names": ["reward", "state", "action", "next_state", "ending", "next_action"],
+        "formats": ["f8", "u4", "u4", "u4", "u2", "u2"],
+    }
 )
 
 
@@ -23,6 +26,8 @@ class Transition(NamedTuple):
     reward: float
     next_state: int
     ending: int
+    next_action: int
+    """Known only to an on-policy method."""
 
 
 @inlined
@@ -33,6 +38,7 @@ def unpack(record: Any) -> Transition:
         record["reward"],
         signed(record["next_state"]),
         signed(record["ending"]),
+        signed(record["next_action"]),
     )
 
 
@@ -40,3 +46,4 @@ def unpack(record: Any) -> Transition:
 def pack(record: Any, step: Transition) -> None:
     record["state"], record["action"], record["reward"] = step.state, step.action, step.reward
     record["next_state"], record["ending"] = step.next_state, step.ending
+    record["next_action"] = step.next_action

@@ -1,47 +1,67 @@
 """Sampling a generative model wherever a certificate asks for more."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from retroq.arrays import Ints
-from retroq.compiled import kernel
-from retroq.learning.parts.transition import BROKEN
+from retroq.compiled import kernel, part
+from retroq.evaluation.certificate import prove
+from retroq.evaluation.ranges import Ranges
+from retroq.exact.empirical import empirical_plan
+from retroq.learning.configuration import Configuration
+from retroq.learning.loop import iterate
+from retroq.learning.parts.transition import Transition
+from retroq.learning.planners.allocation import _next_round
 from retroq.learning.planners.planner import Planner
-from retroq.learning.settings import Settings
-from retroq.problems.log import LogData
-from retroq.problems.problem import Problem
+from retroq.problems.counts import Counts
 
 
 class Directed(Planner):
-    """Draws the samples in `wanted`, an (S, A) table of counts that its caller fills."""
+    """Draws the samples in `wanted`, an (S, A) table of counts for each round."""
 
-    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
-        if settings.given.setdefault("sampling", "iid") != "iid" or isinstance(problem, LogData):
-            raise ValueError(
-                "method 'directed' asks for the pairs it needs: "
-                "it takes a model or a simulator, and sampling='iid'"
-            )
-        super().__init__(method, problem, settings, seed)
+    wanted: Ints
+
+    def __init__(self, c: Configuration, seed: int) -> None:
+        super().__init__(c, seed)
         self.wanted = np.zeros(self.sampler.available.shape, np.int64)
-        self.parts = self.parts[0], self.wanted, np.zeros(1, np.int64)
+        self.parts = *self.parts, self.wanted, np.zeros(1, np.int64)
 
-    def draw(self, source: Any, steps: int) -> int:
-        actor, wanted, cursor = self.parts
-        return _draw_wanted(source, actor, wanted, cursor, steps)
+    def allocate(self, counts: Counts, request: Any, epsilon: float, left: int) -> bool:
+        gamma = self.problem.gamma
+        ranges = Ranges.declared(gamma, request.reward_range, request.return_range)
+        policy = empirical_plan(counts, gamma).policy
+        proof = prove(counts, policy, gamma, request.delta, ranges, request.all_states)
+        if proof.certificate.gap > epsilon and left:
+            self.wanted[:] = _next_round(counts, proof, epsilon, left)
+        return proof.certificate.gap <= epsilon
+
+    def run(self, stream: Any, steps: int) -> int:
+        actor, idle, wanted, cursor = self.parts
+        return _draw_wanted(stream, actor, idle, wanted, cursor, steps)
+
+
+@part
+class OnePair(NamedTuple):
+    stream: Any
+    state: int
+    action: int
+
+    def draw(self, actor: Any) -> Transition:
+        return self.stream.sample(self.state, self.action, actor)
 
 
 @kernel
-def _draw_wanted(source: Any, actor: Any, wanted: Ints, cursor: Ints, steps: int) -> int:
+def _draw_wanted(stream: Any, actor: Any, idle: Any, wanted: Ints, cursor: Ints, steps: int) -> int:
     done = 0
     while done < steps:
         state, action = divmod(cursor[0], wanted.shape[1])
         batch = min(wanted[state, action], steps - done)
-        for drawn in range(batch):
-            if source.sample(state, action, actor).ending == BROKEN:
-                return done + drawn
-        wanted[state, action] -= batch
-        done += batch
+        drawn = iterate(OnePair(stream, state, action), actor, idle, batch)
+        wanted[state, action] -= ~drawn if drawn < 0 else drawn
+        if drawn < 0:
+            return drawn - done
+        done += drawn
         if wanted[state, action] == 0:
             cursor[0] = (cursor[0] + 1) % wanted.size
     return steps

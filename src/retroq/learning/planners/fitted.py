@@ -7,17 +7,15 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from retroq.arrays import Floats, Ints
+from retroq.checks import Diverged
 from retroq.functions.learned import Learned
 from retroq.functions.linear import Linear, as_matrix
-from retroq.learning.divergence import LIMIT, Diverged
+from retroq.learning.configuration import Configuration
 from retroq.learning.endings import heading_for_the_end
 from retroq.learning.planners.planner import Planner
-from retroq.learning.representations import Representation
 from retroq.learning.samplers.bridge import Offers
-from retroq.learning.schedules import effective_horizon
-from retroq.learning.settings import Settings
+from retroq.learning.settings import effective_horizon
 from retroq.problems.counts import Counts
-from retroq.problems.problem import Problem
 
 _TOLERANCE = 1e-9
 
@@ -29,9 +27,9 @@ class Fitted(Planner):
     limit is computed directly.
     """
 
-    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
-        super().__init__(method, problem, settings, seed)
-        self.representation = Representation(problem, settings)
+    def __init__(self, c: Configuration, seed: int) -> None:
+        super().__init__(c, seed)
+        self.representation = c.representation
         if not self.representation.is_table:
             self.q = self.representation.build(self.sampler.available, None, ranked=False)
 
@@ -43,11 +41,11 @@ class Fitted(Planner):
         assert isinstance(self.q, Linear)
         approximates = self.representation.conditioning is None
         weights = self._iterate(self.q, counts, 0.03 if approximates else 1e-10, approximates)
-        learned = self.representation.snapshot(self.q, weights, self.sampler)()
-        return heading_for_the_end(learned, counts) if self.sampler.problem.gamma == 1 else learned
+        learned = self.representation.snapshot(self.q, weights, self.sampler.allowed)()
+        return heading_for_the_end(learned, counts) if self.problem.gamma == 1 else learned
 
     def _iterate(self, q: Linear, counts: Counts, ridge: float, approximates: bool) -> Floats:
-        gamma, visits = self.sampler.problem.gamma, counts.visits.ravel()
+        gamma, visits = self.problem.gamma, counts.visits.ravel()
         features = as_matrix(q.rows, np.arange(q.available.size), counts.n_actions, len(q.weights))
         tried = np.flatnonzero(visits)
         fit = _least_squares(features[tried], visits[tried], ridge * q.largest_norm())
@@ -62,12 +60,12 @@ class Fitted(Planner):
         barred, weights, last = np.where(q.available, 0, -np.inf), q.weights, np.inf
         for _ in range(round((5 if approximates else 30) * horizon)):
             values = ((features @ weights).reshape(barred.shape) + barred).max(axis=1)
-            goals = rewards + gamma * (moves @ np.clip(values, low, high))
-            weights = fit(goals)
-            if np.abs(goals - last).max() <= _TOLERANCE * (high - low) / horizon:
+            targets = rewards + gamma * (moves @ np.clip(values, low, high))
+            weights = fit(targets)
+            if np.abs(targets - last).max() <= _TOLERANCE * (high - low) / horizon:
                 break
-            last = goals
-        if not np.abs(features @ weights).max() <= LIMIT * (high - low) + 1e-300:
+            last = targets
+        if not np.abs(features @ weights).max() <= Diverged.FACTOR * (high - low) + 1e-300:
             raise Diverged("fitted Q-iteration diverged: use other features, or a smaller gamma")
         return weights
 
@@ -82,9 +80,9 @@ def _least_squares(
     gram = weighted @ features + ridge * sparse.eye_array(len(used))
     factors = splu(gram.tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
 
-    def fit(goals: Floats) -> Floats:
+    def fit(targets: Floats) -> Floats:
         weights = np.zeros(size)
-        weights[used] = factors.solve(weighted @ goals)
+        weights[used] = factors.solve(weighted @ targets)
         return weights
 
     return fit

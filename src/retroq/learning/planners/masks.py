@@ -7,7 +7,7 @@ import numpy as np
 from retroq.arrays import sums_over
 from retroq.exact.empirical import EmpiricalSolution, empirical_model
 from retroq.learning.samplers.bridge import Offers
-from retroq.learning.schedules import effective_horizon
+from retroq.learning.settings import effective_horizon
 from retroq.problems.counts import Counts
 from retroq.problems.policies import best_values
 

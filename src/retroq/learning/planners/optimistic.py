@@ -1,9 +1,10 @@
-"""Exploration that plans on the counts so far.
+"""Optimistic exploration that plans on the counts so far.
 
-Two outlooks take turns to steer. The curious one heads for the nearest pair that has seldom been
-tried and ignores rewards, so that no scale or sign of reward can mislead it and every pair is
-sampled for ever. The hopeful one heads for the best return that the data allow, which puts samples
-where the policy will go. Neither gives the answer: that is the optimum of the empirical model.
+Two tables of exploration values take turns to steer. One seeks novelty: it heads for the nearest
+pair that has seldom been tried and ignores rewards, so that no scale or sign of reward can mislead
+it and every pair is sampled for ever. The other is optimistic: it heads for the best return that
+the data allow, which puts samples where the policy will go. Neither gives the answer: that is the
+optimum of the empirical model.
 """
 
 import math
@@ -12,61 +13,63 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints, apart
-from retroq.compiled import kernel, part
+from retroq.compiled import part
 from retroq.functions.table import new_table
-from retroq.learning.parts.behaviour import EpsilonGreedy, new_behaviour
-from retroq.learning.parts.transition import BROKEN, TERMINATED, Transition
+from retroq.learning import loop
+from retroq.learning.parts.exploration import EpsilonGreedy, epsilon_greedy
+from retroq.learning.parts.transition import TERMINATED, Transition
 from retroq.learning.planners.planner import Planner
 from retroq.learning.samplers.counter import ENDED, Counter
-from retroq.learning.settings import Settings
 
-_CURIOUS_GAMMA = 0.95
+_NOVELTY_GAMMA = 0.95
 _SHORTEST_TURN, _TURN_SHARE = 32, 1 / 8
 # Planning is measured in outcomes read for each step taken. Small problems can afford the most,
 # and it fades once each outcome has been seen a few times and the counts change slowly.
 _LEAST_EFFORT, _MOST_EFFORT, _EFFORT_BY_SIZE, _FADES_AFTER = 8.0, 64.0, 3e5, 5
-# An outlook catches up when its turn comes, by a few sweeps if the problem is small enough.
+# A table catches up when its turn comes, by a few sweeps if the problem is small enough.
 _SWEEPS_A_TURN, _CATCHING_UP = 5, 50_000
 _STALE = 1 / 8
 """A pair is recomputed whenever its count has grown by this share."""
-AGENDA = np.dtype(
+SCHEDULE = np.dtype(
     [(name, "f8") for name in ("credit", "effort", "best_step", "best_end", "worst")]
     + [(name, "i8") for name in ("steps", "turn", "turn_ends", "known", "cursor")]
 )
 
 
 @part
-class Outlook(NamedTuple):
+class ExplorationValues(NamedTuple):
     """A table of values for steering, kept close to its fixed point on the counts."""
 
     actor: EpsilonGreedy
-    curious: bool
+    seeks_novelty: bool
     gamma: float
     unknown: Floats
     """(1,): the value of a pair that was never tried."""
-    met: Bools
+    known: Bools
 
     def back_up(self, counter: Counter, state: int, action: int) -> int:
         """Recompute one pair from its outcomes, and return the work that it took."""
         q, unknown = self.actor.q, self.unknown[0]
         n, total, squares, work = 0.0, 0.0, 0.0, 1
+        pair = state * q.available.shape[1] + action
+        centre = q.weights[pair]  # Squares about it keep their digits when values are large.
         at = counter.heads[state, action]
         while at:
             entry = counter.entries[at]
             successor, times = entry["successor"], entry["count"]
-            goal = 0.0 if self.curious else entry["sum"] / times
+            target = 0.0 if self.seeks_novelty else entry["sum"] / times
             if successor != ENDED:
-                goal += self.gamma * (q.best(successor) if self.met[successor] else unknown)
-            n, total, squares = n + times, total + times * goal, squares + times * goal * goal
+                target += self.gamma * (q.best(successor) if self.known[successor] else unknown)
+            n, total = n + times, total + times * target
+            squares += times * (target - centre) ** 2
             at, work = counter.links[at], work + 1
         if n == 0:
             value = unknown
-        elif self.curious:
+        elif self.seeks_novelty:
             value = max(total / n, 1 / (1 + n))
         else:
             mean = total / n
-            value = min(mean + math.sqrt(max(squares / n - mean * mean, 0.0) / n), unknown)
-        pair = state * q.available.shape[1] + action
+            value = min(mean + math.sqrt(max(squares / n - (mean - centre) ** 2, 0.0) / n), unknown)
         q.weights[pair] = value
         q.visits[pair] = n * _STALE  # Counts down to the next time.
         return work
@@ -80,110 +83,105 @@ class Outlook(NamedTuple):
 
 
 @part
-class Scout(NamedTuple):
-    outlooks: tuple[Outlook, Outlook]
-    """The curious one and the hopeful one."""
+class Explorer(NamedTuple):
+    values: tuple[ExplorationValues, ExplorationValues]
+    """Those that seek novelty, and the optimistic ones."""
     discovered: Ints
-    agenda: Array
+    schedule: Array
 
     def choose(self, state: int) -> int:
-        if self.agenda[0]["turn"]:
-            return self.outlooks[1].actor.choose(state)
-        return self.outlooks[0].actor.choose(state)
+        if self.schedule[0]["turn"]:
+            return self.values[1].actor.choose(state)
+        return self.values[0].actor.choose(state)
 
     def admit(self, state: int) -> None:
-        self.outlooks[0].actor.admit(state)
-        self.outlooks[1].actor.admit(state)
+        self.values[0].actor.admit(state)
+        self.values[1].actor.admit(state)
 
-    def reflect(self, counter: Counter, step: Transition) -> None:
-        agenda = self.agenda[0]
-        agenda["steps"] += 1
-        if agenda["steps"] >= agenda["turn_ends"]:
+    def observe(self, counter: Counter, step: Transition) -> None:
+        schedule = self.schedule[0]
+        schedule["steps"] += 1
+        if schedule["steps"] >= schedule["turn_ends"]:
             self.change_turns(counter)
-        self.raise_hopes(step)
-        self.meet(counter, step.state)
+        self.raise_optimism(step)
+        self.discover(counter, step.state)
         if step.ending != TERMINATED:
-            self.meet(counter, step.next_state)
-        if agenda["turn"]:
-            self.think(self.outlooks[1], counter, step)
+            self.discover(counter, step.next_state)
+        if schedule["turn"]:
+            self.plan(self.values[1], counter, step)
         else:
-            self.think(self.outlooks[0], counter, step)
+            self.plan(self.values[0], counter, step)
 
     def change_turns(self, counter: Counter) -> None:
-        agenda, outcomes = self.agenda[0], counter.used[0]
-        length = max(_TURN_SHARE * agenda["steps"], _SHORTEST_TURN)
-        agenda["turn"] = 1 - agenda["turn"] if agenda["steps"] > 1 else 0
-        agenda["turn_ends"] = agenda["steps"] + int(length)
+        schedule, outcomes = self.schedule[0], counter.used[0]
+        length = max(_TURN_SHARE * schedule["steps"], _SHORTEST_TURN)
+        schedule["turn"] = 1 - schedule["turn"] if schedule["steps"] > 1 else 0
+        schedule["turn_ends"] = schedule["steps"] + int(length)
         effort = max(_LEAST_EFFORT, min(_MOST_EFFORT, _EFFORT_BY_SIZE / outcomes))
-        agenda["effort"] = effort * min(1.0, _FADES_AFTER * (outcomes + 10) / agenda["steps"])
-        sweep = outcomes + agenda["known"] * counter.heads.shape[1]
-        agenda["credit"] += min(_SWEEPS_A_TURN * sweep, max(_CATCHING_UP, 2 * length))
+        schedule["effort"] = effort * min(1.0, _FADES_AFTER * (outcomes + 10) / schedule["steps"])
+        sweep = outcomes + schedule["known"] * counter.heads.shape[1]
+        schedule["credit"] += min(_SWEEPS_A_TURN * sweep, max(_CATCHING_UP, 2 * length))
 
-    def raise_hopes(self, step: Transition) -> None:
+    def raise_optimism(self, step: Transition) -> None:
         """An untried pair is worth a little more than the best rewards so far could add up to."""
-        agenda, hopeful = self.agenda[0], self.outlooks[1]
+        schedule, optimistic = self.schedule[0], self.values[1]
         if step.ending == TERMINATED:
-            agenda["best_end"] = max(agenda["best_end"], step.reward)
+            schedule["best_end"] = max(schedule["best_end"], step.reward)
         else:
-            agenda["best_step"] = max(agenda["best_step"], step.reward)
-        agenda["worst"] = min(agenda["worst"], step.reward)
-        top = agenda["best_step"] / (1 - min(hopeful.gamma, 0.999)) + agenda["best_end"]
+            schedule["best_step"] = max(schedule["best_step"], step.reward)
+        schedule["worst"] = min(schedule["worst"], step.reward)
+        top = schedule["best_step"] / (1 - min(optimistic.gamma, 0.999)) + schedule["best_end"]
         if top > 0:
-            hopeful.unknown[0] = 1.1 * top
-        elif agenda["worst"] < 0:
-            hopeful.unknown[0] = -1e-3 * agenda["worst"]
+            optimistic.unknown[0] = 1.1 * top
+        elif schedule["worst"] < 0:
+            optimistic.unknown[0] = -1e-3 * schedule["worst"]
 
-    def meet(self, counter: Counter, state: int) -> None:
-        if not self.outlooks[0].met[state]:
-            self.outlooks[0].met[state] = True
-            self.discovered[self.agenda[0]["known"]] = state
-            self.agenda[0]["known"] += 1
-            for outlook in self.outlooks:
-                outlook.review(counter, state)
+    def discover(self, counter: Counter, state: int) -> None:
+        if not self.values[0].known[state]:
+            self.values[0].known[state] = True
+            self.discovered[self.schedule[0]["known"]] = state
+            self.schedule[0]["known"] += 1
+            for values in self.values:
+                values.review(counter, state)
 
-    def think(self, outlook: Outlook, counter: Counter, step: Transition) -> None:
+    def plan(self, values: ExplorationValues, counter: Counter, step: Transition) -> None:
         """Update the pair just tried, and go on sweeping the known states, newest first."""
-        agenda = self.agenda[0]
-        if outlook.actor.q.visit(step.state, step.action, -1.0) <= 1:
-            outlook.back_up(counter, step.state, step.action)
-            outlook.actor.admit(step.state)
-        agenda["credit"] += agenda["effort"]
-        while agenda["credit"] > 0:
-            agenda["cursor"] = (agenda["cursor"] if agenda["cursor"] > 0 else agenda["known"]) - 1
-            agenda["credit"] -= outlook.review(counter, self.discovered[agenda["cursor"]])
+        schedule = self.schedule[0]
+        if values.actor.q.visit(step.state, step.action, -1.0) <= 1:
+            values.back_up(counter, step.state, step.action)
+            values.actor.admit(step.state)
+        schedule["credit"] += schedule["effort"]
+        while schedule["credit"] > 0:
+            schedule["cursor"] = (
+                schedule["cursor"] if schedule["cursor"] > 0 else schedule["known"]
+            ) - 1
+            schedule["credit"] -= values.review(counter, self.discovered[schedule["cursor"]])
 
 
-@kernel
-def _explore(source: Any, scout: Scout, steps: int) -> int:
-    for done in range(steps):
-        step = source.draw(scout)
-        if step.ending == BROKEN:
-            return done
-        scout.reflect(source.witness, step)
-    return steps
+@part
+class Planning(NamedTuple):
+    """The explorer as the loop's learner. The counter is replaced whenever it grows."""
+
+    explorer: Explorer
+    counter: Counter
+
+    def learn(self, step: Transition) -> None:
+        self.explorer.observe(self.counter, step)
 
 
-class Explorer(Planner):
-    def collectors(self, settings: Settings) -> Any:
+class Optimistic(Planner):
+    def collectors(self, rng: Array) -> Any:
         self.sampler.count_outcomes()
         available = self.sampler.available
-        met = np.zeros(len(available), bool)
+        known = np.zeros(len(available), bool)
 
-        def outlook(curious: bool, gamma: float) -> Outlook:
-            table = new_table(np.zeros(available.shape), available)
-            return Outlook(
-                new_behaviour(table, 0, 0, 1, self.acting_rng),
-                curious,
-                gamma,
-                apart(np.ones(1)),
-                met,
-            )
+        def values(seeks_novelty: bool, gamma: float) -> ExplorationValues:
+            actor = epsilon_greedy(new_table(np.zeros(available.shape), available), 0.0, rng)
+            return ExplorationValues(actor, seeks_novelty, gamma, apart(np.ones(1)), known)
 
-        outlooks = outlook(True, _CURIOUS_GAMMA), outlook(False, self.sampler.problem.gamma)
-        return Scout(outlooks, np.zeros(len(available), np.uint32), apart(np.zeros(1, AGENDA)))
+        both = values(True, _NOVELTY_GAMMA), values(False, self.problem.gamma)
+        return (Explorer(both, np.zeros(len(available), np.uint32), apart(np.zeros(1, SCHEDULE))),)
 
-    def draw(self, source: Any, steps: int) -> int:
-        return _explore(source, self.parts, steps)
-
-    def default_steps(self) -> int:
-        return super().default_steps() // (10 if self.sampler.compiled else 1)
+    def run(self, stream: Any, steps: int) -> int:
+        (explorer,) = self.parts
+        return loop.run(stream, explorer, Planning(explorer, stream.observer), steps)

@@ -5,30 +5,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from retroq.arrays import Array
 from retroq.compiled import part
 from retroq.exact.empirical import EmpiricalSolution, empirical_plan
 from retroq.functions.learned import Learned
 from retroq.functions.table import new_table
-from retroq.learning import loop
+from retroq.learning.configuration import Configuration
 from retroq.learning.learner import Learner
-from retroq.learning.parts.behaviour import new_behaviour
 from retroq.learning.parts.draws import streams
+from retroq.learning.parts.exploration import epsilon_greedy
 from retroq.learning.parts.transition import Transition
 from retroq.learning.planners.masks import with_offers
 from retroq.learning.planners.pessimism import cautious_plan
 from retroq.learning.samplers.bridge import Offers
 from retroq.learning.samplers.choice import new_sampler
-from retroq.learning.settings import Settings
 from retroq.problems.counts import Counts
-from retroq.problems.log import LogData
-from retroq.problems.problem import Problem
 
 
 @part
 class Idle(NamedTuple):
-    """Learns nothing on the way: the supply keeps the counts."""
-
-    unused: int = 0
+    """Learns nothing on the way: the sampler keeps the counts."""
 
     def learn(self, step: Transition) -> None:
         pass
@@ -37,38 +33,40 @@ class Idle(NamedTuple):
 class Planner(Learner):
     """Takes a whole log, or samples with random actions, and solves the empirical model."""
 
-    def __init__(self, method: str, problem: Problem, settings: Settings, seed: int) -> None:
-        data_rng, self.acting_rng = streams(seed, 2)
-        self.one_pass = isinstance(problem, LogData)
-        self.sampler = new_sampler(problem, settings, data_rng, generalises=self.one_pass)
+    plan = staticmethod(empirical_plan)
+
+    def __init__(self, c: Configuration, seed: int) -> None:
+        super().__init__(c, seed)
+        data_rng, acting_rng = streams(seed, 2)
+        self.sampler = new_sampler(c, data_rng, generalises=c.one_pass)
         self.sampler.keep_counts()
-        self.plan = cautious_plan if method == "cautious" else empirical_plan
-        if self.one_pass:
-            del settings.taken["sampling"]
-        else:
-            self.parts = self.collectors(settings)
+        if not c.one_pass:
+            self.parts = self.collectors(acting_rng)
 
-    def collectors(self, settings: Settings) -> Any:
+    def collectors(self, rng: Array) -> Any:
         available = self.sampler.available
-        table = new_table(np.zeros(available.shape), available)
-        return new_behaviour(table, 1.0, 1.0, 1, self.acting_rng), Idle()
-
-    def draw(self, source: Any, steps: int) -> int:
-        actor, learner = self.parts
-        return loop.run(source, actor, learner, steps)
+        return epsilon_greedy(new_table(np.zeros(available.shape), available), 1.0, rng), Idle()
 
     def snapshot(self) -> Callable[[], Learned]:
-        frozen, offers = self.sampler.frozen_counts(), self.sampler.offers()
+        frozen, offers = self.sampler.frozen_counts(), self.sampler.changing_masks()
         return lambda: self.conclude(frozen(), offers)  # type: ignore[arg-type]
 
     def conclude(self, counts: Counts, offers: Offers | None = None) -> Learned:
-        plan = self.plan(counts, self.sampler.problem.gamma)
+        plan = self.plan(counts, self.problem.gamma)
         if offers:
-            plan = with_offers(plan, counts, offers, self.sampler.problem.gamma)
-        return Learned(plan.q, plan.policy) if self.one_pass else _completed(plan, counts)
+            plan = with_offers(plan, counts, offers, self.problem.gamma)
+        return (
+            Learned(plan.q, plan.policy)
+            if self.configuration.one_pass
+            else _completed(plan, counts)
+        )
 
     def size(self) -> int:
         return self.sampler.counts_size()
+
+
+class Pessimistic(Planner):
+    plan = staticmethod(cautious_plan)
 
 
 def _completed(plan: EmpiricalSolution, counts: Counts) -> Learned:

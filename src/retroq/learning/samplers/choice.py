@@ -1,4 +1,4 @@
-"""Choosing a problem's supply, and those of models and logs."""
+"""Choosing a problem's sampler, and those of models and logs."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -8,61 +8,51 @@ import numpy as np
 from retroq.arrays import Array
 from retroq.exact.empirical import dead_end_value
 from retroq.functions.projection import FeatureMap
+from retroq.learning.configuration import Configuration
 from retroq.learning.parts.transition import CONTINUES, CUT_OFF, STORED, TERMINATED
 from retroq.learning.samplers import model
-from retroq.learning.samplers.env import EnvSampler
-from retroq.learning.samplers.sampler import Sampler, default_horizon
+from retroq.learning.samplers.sampler import Sampler
 from retroq.learning.samplers.streams import Logged
-from retroq.learning.settings import Settings
 from retroq.problems.counts import Counts
 from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
-from retroq.problems.problem import Problem
 
 
 def new_sampler(
-    problem: Problem,
-    settings: Settings,
+    c: Configuration,
     rng: Array,
-    *,
     generalises: bool = False,
     features: FeatureMap | None = None,
     lifetime: int = 1,
-    stretch: int = 1,
 ) -> Sampler:
-    """A supply for a learner that is a table, or that `generalises` across states.
+    """A sampler for a learner that is a table, or that `generalises` across states.
 
-    Where states are not finite, an observation and its `features` stay in their slot for
-    `lifetime` steps. A vector env hands over `stretch` consecutive transitions at a time.
+    Where states are not finite, an observation and its `features` are kept for `lifetime` steps.
     """
-    sampler: Sampler
-    if isinstance(problem, MDP):
-        sampler = ModelSampler(problem, settings, rng)
-    elif isinstance(problem, LogData):
-        sampler = LogSampler(problem, settings, rng, generalises)
-    elif problem.states is None and not generalises:
+    if c.kind == "model":
+        return ModelSampler(c, rng)
+    if c.kind == "log":
+        return LogSampler(c, rng, generalises)
+    if c.problem.states is None and not generalises:
         raise ValueError(
-            f"{problem.name} has too many states for a table, and this method needs one. "
+            f"{c.problem.name} has too many states for a table, and this method needs one. "
             "Use auto, q, periodic or a replay method, with features or a network"
         )
-    else:
-        sampler = EnvSampler(problem, settings, rng, features, lifetime, stretch)
-    settings.take("record")
-    return sampler
+    from retroq.learning.samplers.env import EnvSampler  # Models and logs need none of its parts.
+
+    return EnvSampler(c, rng, features, lifetime)
 
 
 class ModelSampler(Sampler):
     problem: MDP
 
-    def __init__(self, problem: MDP, settings: Settings, rng: Array) -> None:
-        super().__init__(problem, settings, rng)
-        self.available = problem.available
-        self.dynamics = model.new_model_dynamics(problem)
-        far = 0 if problem.start.all() and problem.gamma < 1 else problem.n_states
-        horizon = problem.time_limit or default_horizon(problem.gamma, far)
-        self.sample_from(self.dynamics, horizon, getattr(problem, "distribution", None))
+    def __init__(self, c: Configuration, rng: Array) -> None:
+        super().__init__(c, rng)
+        self.available = self.problem.available
+        self.dynamics = model.new_model_dynamics(self.problem)
+        self.sample_from(self.dynamics)
         if self.distribution is not None:
-            self.stream = model.new_joint(problem, self.stream, self.distribution)
+            self.stream = model.new_joint(self.problem, self.stream, self.distribution)
 
     def largest_reward(self) -> float:
         return max(map(abs, self.problem.reward_range))
@@ -79,8 +69,9 @@ class LogSampler(Sampler):
 
     problem: LogData
 
-    def __init__(self, log: LogData, settings: Settings, rng: Array, generalises: bool) -> None:
-        super().__init__(log, settings, rng)
+    def __init__(self, c: Configuration, rng: Array, generalises: bool) -> None:
+        super().__init__(c, rng)
+        log = self.problem
         self.available = np.zeros((log.n_states, log.n_actions), bool)
         self.available[log.state, log.action] = True
         self._rewards, self._ends = log.reward, log.terminated

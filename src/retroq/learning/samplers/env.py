@@ -1,4 +1,4 @@
-"""The supply of a problem that has to be stepped: a live env or a simulator."""
+"""The sampler of a problem that has to be stepped: a live env or a simulator."""
 
 import copy
 from collections.abc import Callable
@@ -10,14 +10,14 @@ import numpy as np
 from retroq.arrays import Array, Bools
 from retroq.functions.features import NO_ENCODER
 from retroq.functions.projection import FeatureMap
+from retroq.learning.configuration import Configuration
 from retroq.learning.parts.draws import COLUMN
 from retroq.learning.parts.transition import STORED
 from retroq.learning.samplers import counter, model
 from retroq.learning.samplers.bridge import EnvBridge, Offers
 from retroq.learning.samplers.external import ExternalDynamics, new_store
-from retroq.learning.samplers.sampler import Sampler, default_horizon
-from retroq.learning.samplers.streams import Rollouts, new_walks
-from retroq.learning.settings import Settings
+from retroq.learning.samplers.sampler import Sampler
+from retroq.learning.samplers.streams import Rollouts, new_episodes
 from retroq.problems.adapters import EnvAdapter, SimulatorAdapter, VectorEnvAdapter, adapter_for
 from retroq.problems.counts import Counts
 from retroq.problems.env import LiveEnv
@@ -32,20 +32,10 @@ class EnvSampler(Sampler):
     problem: LiveEnv | Simulator
 
     def __init__(
-        self,
-        problem: LiveEnv | Simulator,
-        settings: Settings,
-        rng: Array,
-        features: FeatureMap | None,
-        lifetime: int,
-        stretch: int,
+        self, c: Configuration, rng: Array, features: FeatureMap | None, lifetime: int
     ) -> None:
-        super().__init__(problem, settings, rng)
-        if self.iid and (isinstance(problem, LiveEnv) or problem.states is None):
-            raise ValueError(
-                f"sampling='iid' needs a model, or a simulator with finite states: {problem.name} "
-                "cannot be put in a state of our choice"
-            )
+        super().__init__(c, rng)
+        problem, stretch = self.problem, c["window"] or 1
         self.lanes = adapter_for(problem, int(rng[0]))
         count = len(self.lanes.actions) if isinstance(self.lanes, VectorEnvAdapter) else 1
         finite = problem.states is not None
@@ -64,22 +54,19 @@ class EnvSampler(Sampler):
             self.features.encoder if self.features else NO_ENCODER,
             isinstance(problem, LiveEnv),
         )
-        horizon = problem.time_limit or default_horizon(problem.gamma, len(problem.states or ()))
-        if isinstance(problem, LiveEnv) and not problem.time_limit:
-            horizon = max(horizon, 10_000)  # It may well end episodes by a rule of its own.
         if isinstance(self.lanes, VectorEnvAdapter):
-            self._roll(self.lanes, stretch, horizon)
+            self._roll(self.lanes, stretch)
         else:
-            self.sample_from(self.dynamics, horizon)
+            self.sample_from(self.dynamics)
 
-    def _roll(self, lanes: VectorEnvAdapter, stretch: int, horizon: int) -> None:
-        if lanes.can_cut:
-            lanes.horizon = self.settings.take("horizon", horizon)
+    def _roll(self, lanes: VectorEnvAdapter, stretch: int) -> None:
+        """A vector env hands over `stretch` consecutive transitions of one sub-env at a time."""
+        lanes.horizon = self.configuration["horizon"] or lanes.horizon
         count = len(lanes.actions)
-        self.walks, records = new_walks(count), np.zeros((count, stretch), STORED)
+        self.episodes, records = new_episodes(count), np.zeros((count, stretch), STORED)
         filled, cursor = np.zeros(count, np.int64), np.array([count - 1, 0, 0])
         self.stream = Rollouts(
-            self.dynamics, self.walks, lanes.actions, records, filled, cursor, self.rng
+            self.dynamics, self.episodes, lanes.actions, records, filled, cursor, self.rng
         )
 
     def _make_room(self, slots: int, features: FeatureMap | None) -> None:
@@ -100,24 +87,22 @@ class EnvSampler(Sampler):
     def _callees(self, draws_start: bool) -> tuple[int, int, int]:
         """The addresses of the step, of the start and of their context."""
         opener = 0 if draws_start else self.bridge.opener.address
-        self.compiled = False
-        if isinstance(self.lanes, SimulatorAdapter):
+        if isinstance(self.lanes, SimulatorAdapter) and self.configuration.compiled_steps:
             from retroq.learning.samplers import jitted
 
-            if jitted.runs_compiled(simulator := self.lanes.problem):
-                self.compiled = True
-                self._context = jitted.context_for(
-                    self.lanes.rng, self.bridge.mailbox, self.observations
-                )
-                callee = jitted.callee(simulator.step, simulator.states is not None)
-                return callee.address, opener, self._context.ctypes.data
+            simulator = self.lanes.problem
+            self._context = jitted.context_for(
+                self.lanes.rng, self.bridge.mailbox, self.observations
+            )
+            callee = jitted.callee(simulator.step, simulator.states is not None)
+            return callee.address, opener, self._context.ctypes.data
         return self.bridge.stepper.address, opener, 0
 
     def keep_counts(self) -> None:
         if self.problem.states is not None:
             self.count_outcomes()
 
-    def offers(self) -> Offers | None:
+    def changing_masks(self) -> Offers | None:
         rows = [
             (state, np.frombuffer(mask, bool), times / seen.total())
             for state, seen in self.bridge.masks.items()
@@ -128,7 +113,7 @@ class EnvSampler(Sampler):
 
     def allowed(self) -> Bools:
         allowed = self.available.copy()
-        if offers := self.offers():
+        if offers := self.changing_masks():
             np.logical_or.at(allowed, offers.states, offers.masks)
         return allowed
 
@@ -173,7 +158,7 @@ class EnvSampler(Sampler):
         for state, mask, times in described["masks"]:
             self.bridge.masks[state][bytes.fromhex(mask)] = times
         if not self.lanes.restore(described["lanes"]):
-            self.walks["state"], self.walks["length"], self.walks["gain"] = -1, 0, 0.0
+            self.episodes["state"], self.episodes["length"], self.episodes["gain"] = -1, 0, 0.0
             self.notes.append(
                 "The env's state could not be restored, so the run resumed with a new episode and "
                 "differs from one that was never stopped."

@@ -10,12 +10,14 @@ from retroq.learning.parts.transition import CUT_OFF, STORED, TERMINATED, Transi
 from retroq.problems.labels import Labels
 from retroq.problems.log import LogData
 
-TAPED = np.dtype([*STORED.descr, ("lane", "i8")])
+RECORDED = np.dtype([*STORED.descr, ("lane", "i8")])
+MOST_ROWS = 50_000_000
+MOST_BYTES = 2**32
 
 
 @part
 class RecordBuffer(NamedTuple):
-    """Holds a stretch of transitions, with copies of their observations, until it is wound on."""
+    """Holds a stretch of transitions, with copies of their observations, until it is flushed."""
 
     records: Array
     seen: Array
@@ -40,16 +42,21 @@ class Recorder:
         size = observations.shape[1]
         length = max(16, 2**16 // max(size, 1))
         seen = np.zeros((length, 2, size), observations.dtype)
-        self.tape = RecordBuffer(
-            np.zeros(length, TAPED), seen, observations, np.zeros(1, np.int64), cursor
+        self.buffer = RecordBuffer(
+            np.zeros(length, RECORDED), seen, observations, np.zeros(1, np.int64), cursor
         )
-        self.records, self.seen = [self.tape.records[:0]], [seen[:0]]
+        self.records, self.seen = [self.buffer.records[:0]], [seen[:0]]
 
-    def wind(self) -> None:
-        used = self.tape.used[0]
-        self.records.append(self.tape.records[:used].copy())
-        self.seen.append(self.tape.seen[:used].copy())
-        self.tape.used[0] = 0
+    @property
+    def most_steps(self) -> int:
+        """A log is held in memory, and must be small enough to be read again."""
+        return min(MOST_ROWS, MOST_BYTES // (RECORDED.itemsize + self.buffer.seen[0].nbytes))
+
+    def flush(self) -> None:
+        used = self.buffer.used[0]
+        self.records.append(self.buffer.records[:used].copy())
+        self.seen.append(self.buffer.seen[:used].copy())
+        self.buffer.used[0] = 0
 
     def log(self, states: Labels | None, actions: Labels, gamma: float, name: str) -> LogData:
         records, seen = np.concatenate(self.records), np.concatenate(self.seen)

@@ -8,6 +8,7 @@ import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, numbers
 from retroq.functions.features import Features
+from retroq.learning.configuration import Configuration
 from retroq.learning.parts.draws import alias_table
 from retroq.learning.samplers import counter
 from retroq.learning.samplers.recorder import Recorder
@@ -16,12 +17,9 @@ from retroq.learning.samplers.streams import (
     Recorded,
     Rollouts,
     Trajectories,
-    new_walks,
+    new_episodes,
 )
-from retroq.learning.settings import Settings
 from retroq.problems.counts import Counts
-from retroq.problems.log import LogData
-from retroq.problems.problem import Problem
 
 NO_OBSERVATIONS = np.zeros((0, 0))
 
@@ -36,31 +34,25 @@ class Sampler:
     """(slots, size) where states are not finite."""
     features: Features | None = None
     """Of the observations in the slots."""
-    walks: Array = new_walks(0)
+    episodes: Array = new_episodes(0)
     distribution: Floats | None = None
     """d, for i.i.d. samples."""
-    compiled = True
-    """Whether a step stays out of Python."""
 
-    def __init__(self, problem: Problem, settings: Settings, rng: Array) -> None:
-        self.problem, self.settings, self.rng = problem, settings, rng
-        self.iid = settings.take("sampling", getattr(problem, "sampling", "trajectory")) == "iid"
+    def __init__(self, configuration: Configuration, rng: Array) -> None:
+        self.configuration, self.problem, self.rng = configuration, configuration.problem, rng
+        self.iid = configuration["sampling"] == "iid"
         self.counter: counter.Counter | None = None
         self.notes: list[str] = []
 
     @property
-    def acts(self) -> bool:
-        """Whether the learner chooses the actions."""
-        return not self.iid and not isinstance(self.problem, LogData)
+    def cursor(self) -> Array:
+        """Its first entry is the sub-env of the newest transition."""
+        return self.stream.cursor if isinstance(self.stream, Rollouts) else np.zeros(1, np.int64)
 
     @cached_property
     def recorder(self) -> Recorder | None:
-        if not self.settings.take("record"):
-            return None
-        is_vector = isinstance(self.stream, Rollouts)
-        return Recorder(
-            self.observations, self.stream.cursor if is_vector else np.zeros(1, np.int64)
-        )
+        is_wanted = self.configuration["record"] and not self.configuration.one_pass
+        return Recorder(self.observations, self.cursor) if is_wanted else None
 
     def _can_act(self) -> Bools:
         return np.asarray(self.available.any(axis=1))
@@ -69,12 +61,12 @@ class Sampler:
         """A copy of the actions that were available in each state at any time."""
         return self.available.copy()
 
-    def offers(self) -> Any:
-        """The `Offers` of the states whose mask changes from visit to visit; None if none does."""
+    def changing_masks(self) -> Any:
+        """The masks of the states whose mask changes from visit to visit; None if none does."""
         return None
 
     def keep_counts(self) -> None:
-        """From now on, have a tally. Models and logs always do, for no extra memory."""
+        """From now on, keep counts. Models and logs always do, for no extra memory."""
 
     def pause(self) -> None:
         """Note where an env stands, since its owner may now use it."""
@@ -82,24 +74,25 @@ class Sampler:
     def count_outcomes(self) -> None:
         self.counter = self.counter or counter.new_counter(self.available.shape)
 
-    def pump(self, kernel: Callable[[Any, int], int], steps: int) -> None:
-        """Have `kernel(source, n)` draw `steps` in all. It returns how many of the n it drew."""
-        while True:
-            source, n = self.stream, steps
-            if self.recorder:
-                source = Recorded(source, self.recorder.tape)
-                n = min(n, len(self.recorder.tape.records))
-            if self.counter:
-                if counter.room_in(self.counter) < min(n, len(self.counter.entries) // 4):
-                    self.counter = counter.grown(self.counter)
-                source = Recorded(source, self.counter)
-                n = min(n, counter.room_in(self.counter))
-            if kernel(source, n) < n:
-                self.explain()
-            if self.recorder:
-                self.recorder.wind()
-            if not (steps := steps - n):
-                return
+    def stream_for(self, steps: int) -> tuple[Any, int]:
+        """The stream for one call of the loop, and how many of these steps it has room for."""
+        stream = self.stream
+        if self.recorder:
+            stream = Recorded(stream, self.recorder.buffer)
+            steps = min(steps, len(self.recorder.buffer.records))
+        if self.counter:
+            if counter.room_in(self.counter) < min(steps, len(self.counter.entries) // 4):
+                self.counter = counter.grown(self.counter)
+            stream = Recorded(stream, self.counter)
+            steps = min(steps, counter.room_in(self.counter))
+        return stream, steps
+
+    def collect(self, broke: bool) -> None:
+        """After a call of the loop: keep what was recorded, and raise what broke the stream."""
+        if self.recorder:
+            self.recorder.flush()
+        if broke:
+            self.explain()
 
     def expect(self, steps: int) -> None:
         """Told how many steps the run has left, so that no more are drawn ahead."""
@@ -120,7 +113,7 @@ class Sampler:
         return self.available.size + (4 * int(self.counter.used[0]) if self.counter else 0)
 
     def frozen_counts(self) -> Callable[[], Counts | None]:
-        """Copies the counts now, and builds their tally when called."""
+        """Copies the counts now, and builds their `Counts` when called."""
         raise NotImplementedError
 
     def saved(self) -> tuple[dict[str, Any], Any]:
@@ -152,25 +145,18 @@ class Sampler:
     def resume(self, described: dict[str, Any]) -> None:
         """Called once the arrays are filled."""
 
-    def sample_from(self, dynamics: Any, horizon: int, distribution: Floats | None = None) -> None:
-        """Set the stream of a world that takes one step at a time."""
+    def sample_from(self, dynamics: Any) -> None:
+        """Set the stream of dynamics that take one step at a time."""
         if not self.iid:
-            self.walks = new_walks(1)
-            horizon = self.settings.take("horizon", horizon)
-            self.stream = Trajectories(dynamics, self.walks, horizon, self.rng)
+            self.episodes = new_episodes(1)
+            horizon = self.configuration["horizon"]
+            self.stream = Trajectories(dynamics, self.episodes, horizon, self.rng)
             return
-        self.distribution = _checked(
-            self.settings.take("distribution", distribution), self.available
-        )
+        self.distribution = _checked(self.configuration["distribution"], self.available)
         pairs = np.argwhere(self.distribution).astype(np.uint32, order="C")
         pairs.flags.writeable = False
         columns = alias_table(self.distribution[self.distribution > 0])
         self.stream = Independent(dynamics, columns, pairs, self.rng)
-
-
-def default_horizon(gamma: float, n_states: int) -> int:
-    """Long enough to reach any state, and for the discount to leave nothing of what follows."""
-    return max(2 * n_states, 1000 if gamma == 1 else max(100, round(10 / (1 - gamma))))
 
 
 def _checked(given: Any, available: Bools) -> Floats:

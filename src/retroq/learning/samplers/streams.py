@@ -18,27 +18,27 @@ from retroq.learning.parts.transition import (
     unpack,
 )
 
-WALK = np.dtype(
-    [(name, "i8") for name in ("state", "length", "episodes")] + [("gain", "f8"), ("total", "f8")]
+EPISODE = np.dtype(
+    [(name, "i8") for name in ("state", "length", "ended")] + [("gain", "f8"), ("total", "f8")]
 )
 """An episode under way (`state` is -1 before it begins), and the totals of those that ended."""
 
 
-def new_walks(lanes: int) -> Array:
-    walks = apart(np.zeros(lanes, WALK))
-    walks["state"] = -1
-    return walks
+def new_episodes(lanes: int) -> Array:
+    episodes = apart(np.zeros(lanes, EPISODE))
+    episodes["state"] = -1
+    return episodes
 
 
 @inlined
-def _follow(walk: Any, reward: float, next_state: int, ending: int) -> None:
-    walk["state"] = next_state
-    walk["length"] += 1
-    walk["gain"] += reward
+def _follow(episode: Any, reward: float, next_state: int, ending: int) -> None:
+    episode["state"] = next_state
+    episode["length"] += 1
+    episode["gain"] += reward
     if ending != CONTINUES:
-        walk["episodes"] += 1
-        walk["total"] += walk["gain"]
-        walk["state"], walk["length"], walk["gain"] = -1, 0, 0.0
+        episode["ended"] += 1
+        episode["total"] += episode["gain"]
+        episode["state"], episode["length"], episode["gain"] = -1, 0, 0.0
 
 
 @part
@@ -46,23 +46,23 @@ class Trajectories(NamedTuple):
     """Act and follow the chain, starting again after an ending or `horizon` steps."""
 
     dynamics: Any
-    walks: Array
+    episodes: Array
     horizon: int
     rng: Array
 
     def draw(self, actor: Any) -> Transition:
-        walk = self.walks[0]
-        if seldom(walk["state"] < 0):
-            walk["state"] = self.dynamics.begin(0, actor, self.rng)
-            if walk["state"] == FAILED:
-                return Transition(0, 0, 0.0, 0, BROKEN)
-        state = signed(np.uint32(walk["state"]))  # Unsigned, so that indexing skips a check.
+        episode = self.episodes[0]
+        if seldom(episode["state"] < 0):
+            episode["state"] = self.dynamics.begin(0, actor, self.rng)
+            if episode["state"] == FAILED:
+                return Transition(0, 0, 0.0, 0, BROKEN, 0)
+        state = signed(np.uint32(episode["state"]))  # Unsigned, so that indexing skips a check.
         action = actor.choose(state)
         reward, next_state, ending = self.dynamics.step(state, action, actor, self.rng)
-        if walk["length"] + 1 >= self.horizon and ending == CONTINUES:
+        if episode["length"] + 1 >= self.horizon and ending == CONTINUES:
             ending = CUT_OFF
-        _follow(walk, reward, next_state, ending)
-        return Transition(state, action, reward, next_state, ending)
+        _follow(episode, reward, next_state, ending)
+        return Transition(state, action, reward, next_state, ending, 0)
 
 
 @part
@@ -83,7 +83,7 @@ class Independent(NamedTuple):
         """A transition from a pair of the caller's choice."""
         reward, next_state, ending = self.dynamics.step(state, action, actor, self.rng)
         ending = CUT_OFF if ending == CONTINUES else ending
-        return Transition(state, action, reward, next_state, ending)
+        return Transition(state, action, reward, next_state, ending, 0)
 
 
 @part
@@ -115,7 +115,7 @@ class Rollouts(NamedTuple):
     """
 
     dynamics: Any
-    walks: Array
+    episodes: Array
     actions: Ints
     records: Array
     """(lanes, length)."""
@@ -126,9 +126,9 @@ class Rollouts(NamedTuple):
 
     def draw(self, actor: Any) -> Transition:
         while self.cursor[1] >= self.filled[self.cursor[0]]:
-            self.cursor[0], self.cursor[1] = (self.cursor[0] + 1) % len(self.walks), 0
+            self.cursor[0], self.cursor[1] = (self.cursor[0] + 1) % len(self.episodes), 0
             if self.cursor[0] == 0 and not self.roll(actor):
-                return Transition(0, 0, 0.0, 0, BROKEN)
+                return Transition(0, 0, 0.0, 0, BROKEN, 0)
         record = self.records[self.cursor[0], self.cursor[1]]
         self.cursor[1] += 1
         if self.cursor[1] == self.filled[self.cursor[0]] and record["ending"] == CONTINUES:
@@ -136,47 +136,47 @@ class Rollouts(NamedTuple):
         return unpack(record)
 
     def roll(self, actor: Any) -> bool:
-        lanes = len(self.walks)
+        lanes = len(self.episodes)
         for lane in range(lanes):
             self.filled[lane] = 0
         for _ in range(max(1, min(self.records.shape[1], self.cursor[2] // lanes))):
             for lane in range(lanes):
-                walk = self.walks[lane]
-                if walk["state"] < 0:
+                episode = self.episodes[lane]
+                if episode["state"] < 0:
                     # A sub-env that resets on its next step has no state yet, and stays at -1.
-                    walk["state"] = self.dynamics.begin(lane, actor, self.rng)
-                    if walk["state"] == FAILED:
+                    episode["state"] = self.dynamics.begin(lane, actor, self.rng)
+                    if episode["state"] == FAILED:
                         return False
-                self.actions[lane] = actor.choose(walk["state"]) if walk["state"] >= 0 else -1
+                self.actions[lane] = actor.choose(episode["state"]) if episode["state"] >= 0 else -1
             for lane in range(lanes):
-                state, action = self.walks[lane]["state"], self.actions[lane]
+                state, action = self.episodes[lane]["state"], self.actions[lane]
                 reward, next_state, ending = self.dynamics.step_lane(lane, state, action, actor)
                 if ending == BROKEN:
                     return False
                 if state >= 0:
-                    step = Transition(state, action, reward, next_state, ending)
+                    step = Transition(state, action, reward, next_state, ending, 0)
                     pack(self.records[lane, self.filled[lane]], step)
                     self.filled[lane] += 1
                     self.cursor[2] -= 1
-                    _follow(self.walks[lane], reward, next_state, ending)
+                    _follow(self.episodes[lane], reward, next_state, ending)
         return True
 
 
 @part
 class Recorded(NamedTuple):
-    """Another stream, with each transition shown to a witness on its way to the learner."""
+    """Another stream, with each transition shown to an observer on its way to the learner."""
 
     stream: Any
-    witness: Any
+    observer: Any
 
     def draw(self, actor: Any) -> Transition:
         step = self.stream.draw(actor)
         if step.ending != BROKEN:
-            self.witness.note(step)
+            self.observer.note(step)
         return step
 
     def sample(self, state: int, action: int, actor: Any) -> Transition:
         step = self.stream.sample(state, action, actor)
         if step.ending != BROKEN:
-            self.witness.note(step)
+            self.observer.note(step)
         return step

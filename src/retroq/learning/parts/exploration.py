@@ -1,10 +1,13 @@
-"""How actions are chosen while learning."""
+"""Exploration rules: how actions are chosen while learning.
+
+A rule is a part with the method `choose(state)`, which returns an available action.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from retroq.arrays import Array, Floats, apart
+from retroq.arrays import Array, apart
 from retroq.compiled import inlined, part, signed
 from retroq.functions.table import TIED
 from retroq.intrinsics import either, seldom
@@ -39,6 +42,7 @@ class EpsilonGreedy(NamedTuple):
         return action
 
     def admit(self, state: int) -> None:
+        """Is told when the available actions of a state may have changed."""
         self.q.admit(state)
 
 
@@ -62,7 +66,25 @@ def _any_greedy(q: Any, state: int, coin: bool, rng: Array) -> int:
     return chosen
 
 
-def new_behaviour(q: Any, start: float, end: float, steps: int, rng: Floats) -> EpsilonGreedy:
-    """ε goes linearly from `start` down to `end` over `steps`."""
+def epsilon_greedy(q: Any, exploration: Any, rng: Array) -> EpsilonGreedy:
+    """ε is constant, or goes linearly from a start down to an end over so many steps."""
+    start, end, steps = exploration if isinstance(exploration, list) else [exploration] * 2 + [1]
     fall = int((start - end) * ONE) // steps + 1
     return EpsilonGreedy(q, apart(np.array([int(start * ONE)])), fall, int(end * ONE), rng)
+
+
+@part
+class Behaviour(NamedTuple):
+    """A user's exploration rule, as the loop needs it."""
+
+    rule: Any
+    q: Any
+
+    def choose(self, state: int) -> int:
+        action = signed(self.rule.choose(state))
+        if not (0 <= action < self.q.n_actions() and self.q.allows(state, action)):
+            raise ValueError("the exploration rule chose an action that is not available")
+        return action
+
+    def admit(self, state: int) -> None:
+        self.q.admit(state)

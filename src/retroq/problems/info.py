@@ -1,0 +1,73 @@
+"""What can be said of a problem of any kind."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from retroq.arrays import Floats
+from retroq.problems.env import LiveEnv
+from retroq.problems.grid import Grid
+from retroq.problems.labels import Labels
+from retroq.problems.log import LogData
+from retroq.problems.mdp import MDP
+from retroq.problems.problem import Problem
+from retroq.problems.simulator import Simulator
+from retroq.problems.spaces import Space
+
+_KINDS = {MDP: "model", LogData: "log", Simulator: "simulator", LiveEnv: "env"}
+
+
+def kind_of(problem: Problem) -> str:
+    return next(name for type_, name in _KINDS.items() if isinstance(problem, type_))
+
+
+def is_continuous(problem: Problem) -> bool:
+    """Whether states are too seldom seen twice for a table to learn anything."""
+    if not isinstance(problem, LogData):
+        return problem.states is None
+    points = problem.observations
+    mostly_new = problem.n_states > len(problem) / 2
+    return points is not None and mostly_new and bool((points != points.round()).any())
+
+
+def points_of(problem: Problem) -> Floats | None:
+    """(S, k): the numbers behind each finite state, if it has any."""
+    if isinstance(problem, LogData):
+        return problem.observations
+    if (grid := getattr(problem, "grid", None)) is not None:
+        return grid.cells.astype(np.float64)
+    assert problem.states is not None
+    try:
+        points = np.array(problem.states.values)
+    except ValueError:  # Tuples of several lengths.
+        return None
+    is_numeric = points.dtype.kind in "biuf"
+    return points.reshape(len(points), -1).astype(np.float64) if is_numeric else None
+
+
+@dataclass(frozen=True, eq=False)
+class ProblemInfo:
+    """What a run keeps of its problem."""
+
+    name: str
+    kind: str
+    """model, log, simulator or env."""
+    gamma: float
+    states: Labels | None
+    actions: Labels
+    space: Space | None = None
+    grid: Grid | None = None
+    data: str | None = None
+    """A hash of a log's rewards and visits, by which to know the log again in any order of rows."""
+
+    @classmethod
+    def of(cls, problem: Problem) -> "ProblemInfo":
+        space, grid = getattr(problem, "space", None), getattr(problem, "grid", None)
+        data = None
+        if isinstance(problem, LogData):
+            visits = np.bincount(problem.state)
+            ordered = np.sort(problem.reward), np.sort(visits[visits > 0])
+            data = hashlib.sha256(np.concatenate(ordered).data).hexdigest()[:16]
+        labels = problem.states, problem.actions
+        return cls(problem.name, kind_of(problem), problem.gamma, *labels, space, grid, data)

@@ -15,6 +15,7 @@ from retroq.cli.output import say
 from retroq.cli.policies import evaluate, learn, solve
 from retroq.cli.theory import bounds, reproduce
 from retroq.learning.divergence import Diverged
+from retroq.reports.text import SPELL_OUT
 
 COMMANDS: dict[str, Callable[..., None]] = {
     command.__name__: command for command in (learn, solve, evaluate, compare, bounds, reproduce)
@@ -55,8 +56,9 @@ def _dispatch(arguments: list[str]) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 on bad input, 1 where a run failed, and 130 on Ctrl-C."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=SPELL_OUT)
     sys.path.append("")  # So that `module:Env-v0` finds a module in the working folder.
     # Imports make many objects and no garbage, so collecting among them only delays the start.
     gc.set_threshold(100_000)

@@ -9,18 +9,17 @@ import numpy as np
 
 from retroq.experiments import summary
 from retroq.experiments.design import Design
-from retroq.experiments.ranking import STEPS, Field, to_threshold
+from retroq.experiments.ranking import STEPS, Field
 from retroq.experiments.statistics import interval, iqm, resampled
 from retroq.problems.labels import brief
-from retroq.reports.charts import Chart, Series
+from retroq.reports.charts import COLOURS, Chart, Series
 from retroq.reports.commands import command_line, python_call
-from retroq.reports.markup import Html, article, bullets, facts, joined, section, small, table, tag
-from retroq.reports.svg import draw_charts
+from retroq.reports.markup import CaptionedTable, render
 
 if TYPE_CHECKING:
     from retroq.experiments.comparison import Comparison
 
-_MOST_LINES = 14
+_MOST_LINES = len(COLOURS)
 
 
 def charts_of(field: Field) -> list[Chart]:
@@ -30,19 +29,25 @@ def charts_of(field: Field) -> list[Chart]:
         return []
     mirror = [m for m in design.measures if m != "error"][1:]  # Gap and value show the same.
     measures = [measure for measure in design.measures if measure not in mirror]
-    charts = [chart for measure in measures for chart in _curves(field, measure)]
+    best = sorted(field.order(design.measure)[:_MOST_LINES])
+    charts = [chart for measure in measures for chart in _curves(field, best, measure)]
     if design.threshold is not None:
-        charts.append(_reached(field))
-    return [chart for chart in charts if not chart.is_empty()]
+        charts.append(_reached(field, best))
+    caption = _best_of(len(best), len(field.variants))
+    return [replace(chart, caption=caption) for chart in charts if not chart.is_empty()]
 
 
-def _curves(field: Field, measure: str) -> list[Chart]:
-    design, values = field.design, field.along(measure)
+def _best_of(shown: int, total: int) -> str:
+    return f"The best {shown} of {total:,}." if shown < total else ""
+
+
+def _curves(field: Field, places: list[int], measure: str) -> list[Chart]:
+    design, values = field.design, field.along(measure)[places]
     middles, bands = iqm(values), interval(resampled(values, rough=True), len(field.seeds))
-    bands[:, :, -1] = np.array(field.standings(measure))[:, 1:].T
+    bands[:, :, -1] = np.array(field.standings(measure))[places, 1:].T
     bands = np.where(np.isnan(bands), middles, bands)
-    steps, seconds = np.broadcast_to(design.marks, middles.shape), iqm(field.along("seconds"))
-    axes = [("Steps", steps), ("Seconds of learning", seconds)]
+    steps = np.broadcast_to(design.marks, middles.shape)
+    axes = [("Steps", steps), ("Seconds of learning", iqm(field.along("seconds")[places]))]
     at_the_end_only = design.kind == "log" and (measure == "value" or len(design.marks) == 1)
     ranks = measure == design.measure and design.threshold is not None
     return [
@@ -50,8 +55,8 @@ def _curves(field: Field, measure: str) -> list[Chart]:
             x_label,
             summary.name_of(design, measure),
             [
-                Series(xs[place], middles[place], brief(label), bands[:, place])
-                for place, label in enumerate(field.labels)
+                Series(xs[line], middles[line], brief(field.labels[place]), bands[:, line])
+                for line, place in enumerate(places)
             ],
             log_x=design.kind in ("model", "log"),
             log_y=measure == "error" and bool((middles > 0).all()),
@@ -61,10 +66,10 @@ def _curves(field: Field, measure: str) -> list[Chart]:
     ]
 
 
-def _reached(field: Field) -> Chart:
-    marks, steps = np.array(field.design.marks), to_threshold(field.design, field.rows, STEPS)
+def _reached(field: Field, places: list[int]) -> Chart:
+    marks, steps = np.array(field.design.marks), field.final(STEPS)
     shares = 100 * (steps[:, :, None] <= marks).mean(axis=1)
-    lines = [Series(marks, y, brief(label)) for y, label in zip(shares, field.labels, strict=True)]
+    lines = [Series(marks, shares[place], brief(field.labels[place])) for place in places]
     return Chart("Steps", "Seeds that met the threshold, %", lines, field.design.kind == "model")
 
 
@@ -81,14 +86,17 @@ def grid_charts(trial: Field) -> list[Chart]:
     xs, lines = np.array([variant.varied[name] for variant in variants], float), defaultdict(list)
     for place in np.argsort(xs, kind="stable").tolist():
         others = {key: value for key, value in variants[place].varied.items() if key != name}
-        lines[brief(replace(variants[place], varied=others).label)].append(place)
-    charts = []
-    for measure in summary.headline_measures(design) if len(lines) <= _MOST_LINES else ():
+        lines[replace(variants[place], varied=others).label].append(place)
+    ranks = np.argsort(trial.order(design.measure))
+    best = sorted(lines, key=lambda label: ranks[lines[label]].min())[:_MOST_LINES]
+    shown = [(brief(label), at) for label, at in lines.items() if label in best]
+    charts, caption = [], _best_of(len(shown), len(lines))
+    for measure in summary.headline_measures(design):
         found = np.array(trial.standings(measure))
         found = np.where(np.isnan(found), found[:, :1], found)
-        series = [Series(xs[at], found[at, 0], key, found[at, 1:].T) for key, at in lines.items()]
+        series = [Series(xs[at], found[at, 0], label, found[at, 1:].T) for label, at in shown]
         logs = bool((xs > 0).all()), measure != "value" and bool((found > 0).all())
-        charts.append(Chart(name, summary.name_of(design, measure), series, *logs))
+        charts.append(Chart(name, summary.name_of(design, measure), series, *logs, caption=caption))
     return [chart for chart in charts if not chart.is_empty()]
 
 
@@ -97,7 +105,7 @@ def title_of(design: Design) -> str:
     return f"{brief(design.name)}: {brief(', '.join(names), 80)}"
 
 
-def report_of(comparison: "Comparison") -> Html:
+def report_of(comparison: "Comparison") -> str:
     design, field, trial = comparison.design, comparison.finals, comparison.trials
     headline = summary.headline_measures(design)
     others = [measure for measure in summary.scored_measures(field) if measure not in headline]
@@ -105,40 +113,37 @@ def report_of(comparison: "Comparison") -> Html:
     settings = [
         (brief(v.label), " ".join([v.method, *map("=".join, v.taken.items())])) for v in picked
     ]
-    return article(
-        title_of(design),
-        comparison.verdict,
-        _standings(field, headline),
-        small(summary.reading_of(comparison)),
-        bullets([*summary.troubles(comparison), *comparison.notes]),
-        section("Learning curves", draw_charts(comparison.charts)),
-        section("Paired differences", _differences(field)),
-        section("Other measures", _standings(field, others)),
-        section(
-            "The grid",
-            draw_charts(grid_charts(trial)),
-            _standings(trial, headline, summary.TUNING_CAVEAT),
-            bullets(summary.troubles(comparison, tuning=True)),
-        ),
-        section("Settings", facts(summary.about(design) + settings)),
-        section("To repeat it", tag("pre", command_of(design))),
+    return render(
+        "comparison.html",
+        title=title_of(design),
+        verdict=comparison.verdict,
+        standings=_standings(field, headline),
+        reading=summary.reading_of(comparison),
+        notes=[*summary.troubles(comparison), *comparison.notes],
+        curves=comparison.charts,
+        differences=_differences(field),
+        other_standings=_standings(field, others),
+        grid_charts=grid_charts(trial),
+        grid_standings=_standings(trial, headline, summary.TUNING_CAVEAT),
+        grid_notes=summary.troubles(comparison, tuning=True),
+        settings=summary.about(design) + settings,
+        command=command_of(design),
     )
 
 
-def _standings(field: Field, measures: list[str], remark: str = "") -> Html:
+def _standings(field: Field, measures: list[str], remark: str = "") -> CaptionedTable | None:
     if not field.seeds:
-        return Html()
+        return None
     header, rows = summary.standings(field, measures)
-    if len(rows) < len(field.variants):
-        remark = f"The best {len(rows)} of {len(field.variants):,}. {remark}"
-    return joined([table(header, rows), small(remark)])
+    caption = f"{_best_of(len(rows), len(field.variants))} {remark}"
+    return CaptionedTable(header, rows, caption.strip())
 
 
-def _differences(field: Field) -> Html:
+def _differences(field: Field) -> CaptionedTable | None:
     if not field.seeds or len(field.variants) < 2:
-        return Html()
+        return None
     together = "For each measure, the intervals of all pairs hold together with 95% confidence."
-    return joined([table(*summary.differences(field)), small(together * (len(field.variants) > 2))])
+    return CaptionedTable(*summary.differences(field), together * (len(field.variants) > 2))
 
 
 def command_of(design: Design) -> str:

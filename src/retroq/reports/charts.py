@@ -1,16 +1,13 @@
-"""What a chart or a map shows, apart from how it is drawn.
+"""What a chart or a map shows. `figures.py` draws them."""
 
-Pages draw these as SVG themselves, since importing Matplotlib takes longer than many runs do.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from retroq.arrays import Array, Floats
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 """Okabe and Ito's, which the colour-blind can tell apart."""
 _DASHES = ((), (5, 2), (1, 1.5), (5, 1.5, 1, 1.5))
 
@@ -33,6 +30,27 @@ class Chart:
     log_y: bool = False
     level: tuple[str, float] | None = None
     """A named horizontal line."""
+    caption: str = ""
+
+    @property
+    def description(self) -> str:
+        return f"{self.y_label} against {self.x_label}"
+
+    @property
+    def labels(self) -> list[str]:
+        """The legend, which is empty if no series has a name."""
+        labels = [line.label for line in self.series]
+        return labels if any(labels) else []
+
+    def with_text(self, change: Callable[[str], str]) -> "Chart":
+        return replace(
+            self,
+            x_label=change(self.x_label),
+            y_label=change(self.y_label),
+            series=[replace(line, label=change(line.label)) for line in self.series],
+            level=self.level and (change(self.level[0]), self.level[1]),
+            caption=change(self.caption),
+        )
 
     def drawable(self, x: Array, y: Array) -> Array:
         """Which points have a place on these axes."""
@@ -41,7 +59,8 @@ class Chart:
 
     def extent(self) -> tuple[Array, Array]:
         """Every x and every y that the axes must hold."""
-        xs, ys = [], [np.array(self.level[1:] if self.level else ())]
+        level = np.array(self.level[1:] if self.level else ())
+        xs, ys = [], [level[self.drawable(np.ones(len(level)), level)]]
         for line in self.series:
             for y in (line.y, *(() if line.band is None else line.band)):
                 shown = self.drawable(line.x, y)
@@ -65,9 +84,17 @@ class Map:
     marks: Sequence[Sequence[str]]
     colours: Sequence[Sequence[str]]
     caption: str
+    description: str = "The policy"
+
+    def with_text(self, change: Callable[[str], str]) -> "Map":
+        marks = [list(map(change, row)) for row in self.marks]
+        return replace(self, marks=marks, caption=change(self.caption))
+
+
+Panel = Chart | Map
 
 
 def line_style(index: int) -> tuple[str, tuple[float, ...]]:
     """The colour and dashes of a series. Dashes begin when the colours have run out."""
-    turn, place = divmod(index, len(_COLOURS))
-    return _COLOURS[place], _DASHES[turn % len(_DASHES)]
+    turn, place = divmod(index, len(COLOURS))
+    return COLOURS[place], _DASHES[turn % len(_DASHES)]

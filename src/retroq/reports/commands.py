@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,6 +15,24 @@ Arguments = Iterable[tuple[str, Any]]
 _WORD = re.compile(
     r"(?!(true|false|yes|no|null|none|nan|inf|infinity)\Z)[a-z][\w-]*\Z", re.IGNORECASE
 )
+
+
+def shell_join(words: Iterable[str]) -> str:
+    """A command, or some of its arguments, quoted for a POSIX shell or for Windows' cmd."""
+    words = list(words)
+    if sys.platform != "win32":
+        return shlex.join(words)
+    if "".join(words).count("%") < 2:
+        return " ".join(_for_cmd(word) or '""' for word in words)
+    # cmd expands %NAME% even within quotes, and its escape works only outside them.
+    return " ".join("^%".join(map(_for_cmd, word.split("%"))) or '""' for word in words)
+
+
+def _for_cmd(word: str) -> str:
+    """Unlike `subprocess.list2cmdline`, this also keeps & | < > and ^ from the shell."""
+    if re.fullmatch(r"[\w+=:./\\-]*", word):
+        return word
+    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""') + '"'
 
 
 def is_plain(value: Any) -> bool:
@@ -49,7 +68,7 @@ def command_line(verb: str, source: Mapping[str, Any], arguments: Arguments) -> 
         words += [f"--{name}", source[name]] if name in source else []
     for name, value in arguments:
         words += _flag(name.replace("_", "-"), value)
-    return shlex.join(words)
+    return shell_join(words)
 
 
 def _flag(name: str, value: Any) -> list[str]:
@@ -77,7 +96,7 @@ def python_call(verb: str, source: Mapping[str, Any], arguments: Arguments) -> s
 
 
 def command_of(run: RunData) -> str | None:
-    """None for a policy that was only judged."""
+    """None for a policy that was only evaluated."""
     if run.method == "given":
         return None
     if run.method == "solve":

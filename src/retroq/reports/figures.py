@@ -1,23 +1,50 @@
-"""Charts and maps as Matplotlib figures, which need no display and leave pyplot's state alone."""
+"""Charts and maps drawn by Matplotlib: as a figure for `plot()`, or as SVG for a page.
 
+Nothing here needs a display or pyplot. Margins are fixed, since a layout engine draws twice.
+"""
+
+import html
 import io
+import re
 import textwrap
+import threading
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import matplotlib
 import numpy as np
+from matplotlib import font_manager, ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.axis import Axis
+from matplotlib.backend_bases import RendererBase
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 
+from retroq.arrays import Array
 from retroq.problems.labels import brief
-from retroq.reports.charts import Chart, Map, line_style
+from retroq.reports.charts import Chart, Map, Panel, line_style
+from retroq.reports.text import is_rounding
 
+_INK, _GRID = "#3c4452", "#e8eaef"
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For users' text, in which $ is only a dollar."""
+_WIDTH, _HEIGHT = 3.9, 2.7
+"""Of a panel, in inches, as are its margins."""
+_LEFT, _RIGHT, _BOTTOM, _TOP = 0.8, 0.2, 0.46, 0.18
+_LINE = 0.19
+_PAGE_SETTINGS: dict[Any, Any] = {"svg.fonttype": "none", "font.family": ["DejaVu Sans"]}
+_SETTINGS_LOCK = threading.Lock()
+"""Matplotlib's settings are global."""
+
+Box = tuple[float, float, float, float]
+"""Left, bottom, width and height, in inches."""
 
 
-class _Shown(Figure):
+class _NotebookFigure(Figure):
     """A notebook shows a plain Figure only once pyplot has been started."""
 
     def _repr_png_(self) -> bytes:
@@ -25,58 +52,177 @@ class _Shown(Figure):
         return image.getvalue()
 
 
-def figure_of(title: str, panels: Sequence[Chart | Map]) -> Figure:
+def figure_of(title: str, panels: Sequence[Panel]) -> Figure:
     """Two panels to a row, at the width of a journal's page; three alone share one row."""
     if not panels:
         raise ValueError("there is nothing to plot: no curve or policy was measured")
-    columns = len(panels) if len(panels) <= 3 else 2
-    rows = -(-len(panels) // columns)
-    figure = _Shown(figsize=(3.6 * columns + 0.6 * (columns == 1), 2.8 * rows + 0.6), dpi=130)
-    figure.set_layout_engine("constrained")
-    figure.suptitle(brief(title), fontsize=11, **_LITERAL)
+    panels = [panel.with_text(_in_font) for panel in panels]
+    first, columns = panels[0], len(panels) if len(panels) <= 3 else 2
+    labels, caption = (first.labels, first.caption) if isinstance(first, Chart) else ([], "")
+    longest = max(map(len, labels), default=0) + 7
+    across, legend_size = max(1, 52 * columns // longest), min(9, 470 * columns / longest)
+    footer = _LINE * (-(-len(labels) // across) + bool(caption) + bool(labels))
+    height = _HEIGHT * -(-len(panels) // columns) + footer + 2 * _LINE
+    figure = _NotebookFigure(figsize=(_WIDTH * columns, height), dpi=130, layout="none")
+    heading = brief(_in_font(title), 42 * columns)
+    figure.suptitle(heading, y=1 - 0.1 / height, fontsize=11, **_LITERAL)
     for index, panel in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, index + 1)
-        _chart(axes, panel.scaled()) if isinstance(panel, Chart) else _map(axes, panel)
-    if isinstance(panels[0], Chart) and any(labels := [line.label for line in panels[0].series]):
-        across = max(1, 35 * columns // (max(map(len, labels)) + 6))
+        row, column = divmod(index, columns)
+        left, bottom = _WIDTH * column, height - 2 * _LINE - _HEIGHT * (row + 1)
+        if isinstance(panel, Chart):
+            _draw_chart(figure, panel, left, bottom)
+        else:
+            axes = _draw_map(figure, panel, (left + 0.2, bottom + 0.6, _WIDTH - 0.4, _HEIGHT - 0.7))
+            axes.set_xlabel(textwrap.fill(panel.caption, 64), fontsize=7, **_LITERAL)
+    if labels:
         lines = figure.axes[0].lines[: len(labels)]
-        legend = figure.legend(
-            lines, labels, loc="outside lower center", ncols=across, frameon=False, fontsize=9
-        )
-        for entry in legend.get_texts():
+        style: dict[str, Any] = {"fontsize": legend_size, "frameon": False, "ncols": across}
+        legend = figure.legend(lines, labels, loc="lower center", **style)
+        legend.set_title(caption, {"size": 8})
+        for entry in (legend.get_title(), *legend.get_texts()):
             entry.set(**_LITERAL)
     return figure
 
 
-def _chart(axes: Axes, chart: Chart) -> None:
-    heights = chart.extent()[1]
+def svg_of(panel: Panel) -> str:
+    """An <svg> element whose text is text. The user's Matplotlib style does not apply to it."""
+    panel = panel.with_text(lambda text: brief(text, 400))
+    with _SETTINGS_LOCK, matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_PAGE_SETTINGS)
+        warnings.filterwarnings("ignore", "Glyph |Matplotlib currently")  # The browser has fonts.
+        if isinstance(panel, Chart):
+            figure = Figure(figsize=(_WIDTH, _HEIGHT))
+            _draw_chart(figure, panel, 0, 0)
+        else:
+            rows, columns = np.shape(panel.marks)
+            cell = min(0.46, max(0.19, 5 / rows))
+            figure = Figure(figsize=(cell * columns, cell * rows))
+            _draw_map(figure, panel, (0, 0, cell * columns, cell * rows))
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        FigureCanvasSVG(figure).print_svg(file := io.StringIO(), metadata=metadata)
+    # Matplotlib's style sheet would apply to the whole page, and it numbers the groups of every
+    # figure from 1. Its other ids are random.
+    svg = re.sub(r'<style.*?</style>|(?<=<g) id="[^"]*"', "", file.getvalue().partition("<svg")[2])
+    return f'<svg role="img" aria-label="{html.escape(panel.description)}"{svg}'
+
+
+def _in_font(text: str) -> str:
+    """With escapes for the characters that no font in Matplotlib's `font.family` has."""
+    if text.isascii() and text.isprintable():
+        return text
+    families = matplotlib.rcParams["font.family"]
+    paths = [font_manager.findfont(font_manager.FontProperties(family=[name])) for name in families]
+    fonts = [font_manager.get_font(path) for path in paths]
+    return "".join(
+        c if c.isprintable() and any(f.get_char_index(ord(c)) for f in fonts) else ascii(c)[1:-1]
+        for c in text
+    )
+
+
+def _add_axes(figure: Figure, box: Box) -> Axes:
+    return figure.add_axes(tuple(np.divide(box, np.tile(figure.get_size_inches(), 2))))
+
+
+def _draw_chart(figure: Figure, chart: Chart, left: float, bottom: float) -> None:
+    box = left + _LEFT, bottom + _BOTTOM, _WIDTH - _LEFT - _RIGHT, _HEIGHT - _BOTTOM - _TOP
+    axes, chart = _add_axes(figure, box), chart.scaled()
+    xs, ys = chart.extent()
+    if chart.log_x:
+        axes.set_xscale("log")
+    if chart.log_y:
+        axes.set_yscale("log")
+    axes.set_xlim(_set_ticks(axes.xaxis, xs, chart.log_x))
+    axes.set_ylim(_set_ticks(axes.yaxis, ys, chart.log_y))
     for index, line in enumerate(chart.series):
         colour, dashes = line_style(index)
         shown = chart.drawable(line.x, line.y)
         x, alone = line.x[shown], np.count_nonzero(shown) == 1
         style = (0, dashes) if dashes else "-"
         axes.plot(x, line.y[shown], color=colour, linestyle=style, marker="o" if alone else "")
-        if line.band is not None:
-            low, high = line.band[:, shown].clip(heights.min(), heights.max())
+        if line.band is not None and len(x):
+            low, high = line.band[:, shown].clip(*axes.get_ylim())  # Infinity is at the edge.
             axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=6 * alone)
+    text = {"fontsize": 9, "color": _INK, **_LITERAL}
     if chart.level:
         name, height = chart.level
-        axes.axhline(height, color="grey", linestyle="--", linewidth=0.8)
-        place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "xytext": (3, 2)}
-        axes.annotate(name, (0, height), textcoords="offset points", fontsize=8, **place)
-    axes.set_xscale("log" if chart.log_x else "linear")
-    axes.set_yscale("log" if chart.log_y else "linear")
-    axes.set_xlabel(chart.x_label, fontsize=9)
-    axes.set_ylabel(chart.y_label, fontsize=9)
-    axes.tick_params(which="both", labelsize=8)
+        axes.axhline(height, color=_INK, linestyle="--", linewidth=0.7)
+        place = axes.get_yaxis_transform()
+        axes.text(0.02, height, name, transform=place, va="bottom", **text | {"fontsize": 8})
+    axes.set_xlabel(brief(chart.x_label, 42), va="bottom", **text)
+    axes.set_ylabel(brief(chart.y_label, 36), va="top", **text)
+    axes.xaxis.set_label_coords(0.5, (0.04 - _BOTTOM) / box[3])
+    axes.yaxis.set_label_coords((0.04 - _LEFT) / box[2], 0.5)
+    axes.set_title("", y=1)  # Or Matplotlib measures every tick to find the title's place.
+    axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _map(axes: Axes, policy: Map) -> None:
-    axes.imshow([[to_rgb(colour) for colour in row] for row in policy.colours])
-    size = min(12, 130 / len(policy.marks), 180 / len(policy.marks[0]))
-    for row, marks in enumerate(policy.marks):
-        for column, mark in enumerate(marks):
-            axes.text(column, row, mark, ha="center", va="center", fontsize=size, **_LITERAL)
-    axes.set(xticks=[], yticks=[])
-    axes.set_xlabel(textwrap.fill(policy.caption, 56), fontsize=7, **_LITERAL)
+def _set_ticks(axis: Axis, values: Array, log: bool) -> tuple[float, float]:
+    """Give an axis a few ticks in plain text, and return its limits."""
+    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
+    size = max(abs(low), abs(high))
+    if log:
+        margin = 10 ** (0.04 * (np.log10(high) - np.log10(low)))
+        low, high = low / margin, high * margin
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 3)[: 1 + (high < 300 * low)], numticks=6))
+    else:
+        margin = (0.1 * size or 1.0) if is_rounding(high - low, size) else 0.04 * (high - low)
+        low, high = low - margin, high + margin
+        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_minor_locator(ticker.NullLocator())
+    if high - low > 0.01 * size:
+        axis.set_major_formatter(_tick_label)
+    else:  # The digits that all ticks share stand once, at the end of the axis.
+        axis.set_major_formatter(formatter := ticker.ScalarFormatter(True, useMathText=False))
+        formatter.set_powerlimits((-2, 4))
+    axis.get_offset_text().set_fontsize(8)
+    axis.set_tick_params(labelsize=8, labelcolor=_INK, size=0, gridOn=True, grid_color=_GRID)
+    return low, high
+
+
+def _tick_label(value: float, _position: int | None) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < 1000 * size:
+            return f"{value / size:g}{suffix}"
+    return f"{value + 0.0:g}"
+
+
+def _draw_map(figure: Figure, policy: Map, box: Box) -> Axes:
+    """One artist draws the cells, as a path for each colour, and one draws the marks."""
+    axes, colours = _add_axes(figure, box), np.array(policy.colours)
+    rows, columns = colours.shape
+    axes.set(xlim=(0, columns), ylim=(rows, 0), aspect=1, xticks=[], yticks=[], frame_on=False)
+    axes.set_title("", y=1)
+    square = np.array([(0.025, 0.025), (0.975, 0.025), (0.975, 0.975), (0.025, 0.975)])
+    shades = sorted(set(colours.ravel().tolist()))
+    cells = [np.argwhere(shade == colours.T)[:, None] + square for shade in shades]
+    paths = [Path.make_compound_path_from_polys(corners) for corners in cells]
+    axes.add_collection(PathCollection(paths, facecolors=shades, linewidths=0), autolim=False)
+    axes.add_artist(_Marks(axes, policy.marks))
+    return axes
+
+
+class _Marks(Artist):
+    """The text in the cells of a map. A `Text` for each would take a millisecond."""
+
+    zorder = 3
+
+    def __init__(self, axes: Axes, marks: Sequence[Sequence[str]]) -> None:
+        super().__init__()
+        self.to_pixels, self.marks = axes.transData, np.array(marks)
+
+    def draw(self, renderer: RendererBase) -> None:
+        cell = np.ptp(self.to_pixels.transform([(0, 0), (1, 0)])[:, 0])
+        context = renderer.new_gc()
+        context.set_foreground("black")
+        for mark in sorted(set(self.marks.ravel().tolist()) - {""}):
+            size = cell * min(0.6, 1.15 / len(mark))
+            points = float(np.ravel(size / renderer.points_to_pixels(1.0))[0])
+            font = font_manager.FontProperties(size=points)
+            width = renderer.get_text_width_height_descent(mark, font, False)[0]
+            for x, y in self.to_pixels.transform(np.argwhere(mark == self.marks.T) + 0.5).tolist():
+                y -= 0.35 * size
+                y = renderer.get_canvas_width_height()[1] - y if renderer.flipy() else y
+                renderer.draw_text(context, x - width / 2, y, mark, font, 0)
+        context.restore()

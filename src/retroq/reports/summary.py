@@ -10,7 +10,19 @@ from retroq.arrays import Ints
 from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.estimate import Estimate
 from retroq.problems.labels import amount, brief
-from retroq.reports.text import Facts, aligned, figure, shown, strict, wrapped
+from retroq.reports.text import (
+    Facts,
+    aligned,
+    confidence,
+    digits_for,
+    figure,
+    figures,
+    is_rounding,
+    printable,
+    shown,
+    strict,
+    wrapped,
+)
 from retroq.run import RunData
 
 _STOPPED = {
@@ -42,7 +54,7 @@ def about(run: RunData) -> Facts:
 
 def worth(run: RunData) -> Facts:
     """What is known of the policy's value: the answer."""
-    rows = exact_rows(run.value, run.optimal_value)
+    rows = exact_rows(run.value, run.optimal_value, value_scale(run))
     if run.estimate:
         rows += estimate_rows(run.estimate)
     if run.certificate:
@@ -55,28 +67,46 @@ def worth(run: RunData) -> Facts:
     return rows
 
 
-def shortfall(value: Any, optimal: float) -> Any:
-    """How far a value, or an array of them, is below the optimum. Mere rounding counts as 0."""
-    gap = optimal - value
-    return np.where(gap <= 1e-9 * abs(optimal) + 1e-12, 0.0, gap)[()]
+def shortfall(value: Any, optimal: float, scale: float = 0.0) -> Any:
+    """How far a value, or an array of them, is below the optimum. Mere rounding counts as 0.
+
+    So does the error that iterative solvers leave, which follows the rewards down but not up.
+    `scale` is the size of other states' values, whose rounding shows where they cancel to near 0.
+    """
+    gap, size = optimal - value, abs(optimal)
+    is_noise = is_rounding(gap, max(size, scale)) | (gap <= min(1e-9 * size, 1e-7))
+    return np.where(is_noise, 0.0, gap)[()]
 
 
-def exact_rows(value: float | None, optimal: float | None) -> Facts:
-    rows = [] if value is None else [("Policy value", f"{figure(value)} (exact)")]
-    if optimal is not None:
-        rows.append(("Optimal value", figure(optimal)))
-    if optimal is not None and value is not None:
-        gap = shortfall(value, optimal)
-        share = f" ({gap / abs(optimal):.2%} of optimal)" if optimal and math.isfinite(gap) else ""
-        rows.append(("Gap", figure(gap, 3) + share))
-    return rows
+def value_scale(run: RunData) -> float:
+    """The `scale` of `shortfall`. Learned values may be far too large, so it is at most 100."""
+    if run.q is None or run.policy is None or run.value is None:
+        return 0.0
+    values = np.abs(np.take_along_axis(run.q, run.policy[:, None], axis=1))
+    return min(float(values.max(where=np.isfinite(values), initial=0.0)), 100.0)
+
+
+def exact_rows(value: float | None, optimal: float | None, scale: float = 0.0) -> Facts:
+    if value is None or optimal is None:
+        rows = [] if value is None else [("Policy value", f"{figure(value)} (exact)")]
+        return rows if optimal is None else [("Optimal value", figure(optimal))]
+    gap, share = shortfall(value, optimal, scale), ""
+    if optimal and math.isfinite(gap):
+        part = gap / abs(optimal)
+        share = f" ({'under 0.01%' if 0 < part < 1e-4 else f'{part:.2%}'} of optimal)"
+    own, best = figures(value if gap else optimal, optimal)
+    return [
+        ("Policy value", f"{own} (exact)"),
+        ("Optimal value", best),
+        ("Gap", figure(gap, 3) + share),
+    ]
 
 
 def estimate_rows(estimate: Estimate) -> Facts:
     def interval(value: float | None, low: Any, high: Any, reason: str | None) -> str:
         if value is None:
             return f"none. {reason}"
-        return f"{figure(value, 4)} (95% interval {figure(low, 4)} to {figure(high, 4)})"
+        return "{} (95% interval {} to {})".format(*figures(value, low, high, digits=4))
 
     rows = [("Estimate", interval(estimate.value, estimate.low, estimate.high, estimate.reason))]
     logged = estimate.behaviour_value, estimate.behaviour_low, estimate.behaviour_high
@@ -87,7 +117,7 @@ def estimate_rows(estimate: Estimate) -> Facts:
 
 def certificate_rows(certificate: Certificate) -> Facts:
     claim = f"within {figure(certificate.gap, 3)} of optimal with probability"
-    return [("Certificate", f"{claim} {figure(1 - certificate.delta, 12)}, from the samples alone")]
+    return [("Certificate", f"{claim} {confidence(certificate.delta)}, from the samples alone")]
 
 
 def _is_incidental(run: RunData) -> bool:
@@ -110,7 +140,7 @@ def remarks(run: RunData) -> list[str]:
 
 
 def states_to_show(run: RunData, most: int) -> tuple[Ints, int]:
-    """The first states, or a log's most visited, with some for each action; and how many act."""
+    """The first states, or a log's most visited, with some for each action; and their total."""
     assert run.policy is not None
     acting = np.flatnonzero(run.policy >= 0)
     if (visits := run.evidence.get("state_visits")) is not None:
@@ -134,13 +164,15 @@ def policy_lines(run: RunData, most: int = 12) -> list[str]:
                 letters[row][column] = grid.arrows[action]
         return [" ".join(row) for row in letters]
     states, total = states_to_show(run, most)
+    digits = digits_for(run.q[states, run.policy[states]].tolist())
     rows = [
-        (brief(run.states[s]), brief(run.actions[a]), figure(run.q[s, a]))
+        (brief(run.states[s]), brief(run.actions[a]), figure(run.q[s, a], digits))
         for s, a in zip(states.tolist(), run.policy[states].tolist(), strict=True)
     ]
     left, right = (max((len(row[i]) for row in rows), default=0) for i in (0, 1))
     name = "value" if run.method == "solve" else "learned Q"
-    lines = [f"{s:>{left}} → {a:<{right}}  ({name} {value})" for s, a, value in rows]
+    arrow = "→" if printable("→") == "→" else "->"
+    lines = [f"{s:>{left}} {arrow} {a:<{right}}  ({name} {value})" for s, a, value in rows]
     return lines + [f"and {amount(total - most, 'more state')}"] * (total > most)
 
 
@@ -152,7 +184,7 @@ def as_text(run: RunData) -> str:
         aligned(rows) if (rows := worth(run)) else "",
         "\n".join(map(wrapped, remarks(run))),
     ]
-    return "\n\n".join(filter(None, blocks))
+    return printable("\n\n".join(filter(None, blocks)))
 
 
 def as_json(run: RunData) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from retroq.arrays import Array, Floats
 from retroq.problems.grid import Grid
 from retroq.problems.labels import brief
 from retroq.problems.spaces import Space
-from retroq.reports.charts import Chart, Map, Series
-from retroq.reports.text import figure
+from retroq.reports.charts import Chart, Map, Panel, Series
+from retroq.reports.text import figures
 from retroq.run import RunData
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _MOST_POINTS = 200
 _MOST_CELLS = 2500
 _SIDE = 20
+_SHADES = 32
 _TERRAIN = {"#": "#4a5160", "H": "#f2b8a2", "C": "#f2b8a2", "G": "#9edcb8"}
 _PALE, _DEEP = np.array([(246, 249, 253), (120, 176, 220)])
 
@@ -26,7 +27,7 @@ def plot(run: RunData) -> "Figure":
     from retroq.reports.figures import figure_of
 
     drawn = policy_map(run)
-    panels: list[Chart | Map] = [*(curves(run) or profiles(run)), *([drawn] if drawn else [])]
+    panels: list[Panel] = [*(curves(run) or profiles(run)), *([drawn] if drawn else [])]
     return figure_of(f"{run.problem.name}: {run.method}", panels)
 
 
@@ -102,7 +103,7 @@ def _on_plane(run: RunData, space: Space) -> Map:
     q = np.array([run.learned.function(space.unflatten(point)) for point in points])
     shades, scale = _shades(q.max(axis=1))
     marks = [brief(run.actions[action], 3) for action in q.argmax(axis=1).tolist()]
-    across, up = (f"{figure(space.low[i], 3)} to {figure(space.high[i], 3)}" for i in (0, 1))
+    across, up = (" to ".join(figures(space.low[i], space.high[i], digits=3)) for i in (0, 1))
     return Map(
         np.reshape(marks, (_SIDE, _SIDE)).tolist(),
         np.reshape(shades, (_SIDE, _SIDE)).tolist(),
@@ -116,6 +117,6 @@ def _shades(values: Floats) -> tuple[list[str], str]:
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
     shares = (np.clip(values, low, high) - low) / (high - low or 1.0)
-    mixed = (_PALE + np.outer(shares, _DEEP - _PALE)).astype(np.uint8)
-    scale = f"Blue deepens as Q rises from {figure(low, 3)} to {figure(high, 3)}."
+    mixed = (_PALE + np.outer(np.round(shares * _SHADES) / _SHADES, _DEEP - _PALE)).astype(np.uint8)
+    scale = "Blue deepens as Q rises from {} to {}.".format(*figures(low, high, digits=3))
     return [f"#{colour.tobytes().hex()}" for colour in mixed], scale

@@ -1,14 +1,13 @@
 import csv
-import subprocess
-import sys
+import errno
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from retroq.io import writing
-from retroq.io.writing import escape, unescape, write_csv
+from retroq.io.writing import escape, move_in, unescape, write_csv
 
 
 def rows_of(path):
@@ -16,9 +15,7 @@ def rows_of(path):
         return list(csv.reader(file))
 
 
-@pytest.mark.parametrize("many_cells", [0, 10**6])
-def test_text_is_disarmed_and_numbers_stay_numbers(tmp_path, monkeypatch, many_cells):
-    monkeypatch.setattr(writing, "_MANY_CELLS", many_cells)
+def test_text_is_disarmed_and_numbers_stay_numbers(tmp_path):
     columns = {
         "=name": ["=1+1", "@SUM(A1)", "-2+3", 'a,"b"\nc'],
         "kept": ["007", "NA", "<b>", "-3"],
@@ -46,9 +43,16 @@ def test_escaping_is_reversible_and_leaves_no_formula(label):
     assert cell[0] not in "=+-@ \t" or cell[1:].isdigit()
 
 
-def test_large_tables_spell_tuples_as_small_ones_do(tmp_path):
-    write_csv(tmp_path / "t.csv", {"a": [(1, -0.5)] * 110_000, "b": [(1, "x")] * 110_000})
-    assert rows_of(tmp_path / "t.csv")[-1] == ["(1, -0.5)", "(1, x)"]
+def test_tuples_are_spelled_as_labels(tmp_path):
+    write_csv(tmp_path / "t.csv", {"a": [(1, -0.5)], "b,c": [(1, "x")]})
+    assert rows_of(tmp_path / "t.csv") == [["a", "b,c"], ["(1, -0.5)", "(1, x)"]]
+
+
+@given(st.lists(st.tuples(st.text("'=-,;\"\n\r aé1"), st.floats(allow_nan=False)), max_size=4))
+def test_any_table_reads_back(tmp_path_factory, rows):
+    path = tmp_path_factory.mktemp("table") / "t.csv"
+    write_csv(path, {"label": [row[0] for row in rows], "x": [row[1] for row in rows]})
+    assert [(unescape(label), float(x)) for label, x in rows_of(path)[1:]] == rows
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
@@ -61,9 +65,28 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def test_small_tables_need_no_polars(tmp_path):
-    script = (
-        "import sys; from retroq.io.writing import write_csv\n"
-        "write_csv(sys.argv[1], {'a': [1]}); assert 'polars' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", script, tmp_path / "t.csv"], check=True)
+@pytest.mark.parametrize("error", [PermissionError(errno.EACCES, "Denied"), KeyboardInterrupt()])
+@pytest.mark.parametrize("locked", ["a.csv", "c.csv", "d.json"])
+def test_a_file_that_cannot_be_replaced_leaves_all_as_they_were(
+    tmp_path, monkeypatch, locked, error
+):
+    """As Windows refuses one that is open in Excel."""
+    (drafts := tmp_path / "drafts").mkdir()
+    names, old = ["a.csv", "b.csv", "c.csv", "d.json"], {"a.csv": "1", "c.csv": "2", "d.json": "3"}
+    for name in names:
+        (drafts / name).write_text("new")
+    for name, content in old.items():
+        (tmp_path / name).write_text(content)
+    replace = Path.replace
+
+    def refusing(source, target):
+        if tmp_path / locked in (source, target):
+            raise error
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", refusing)
+    message = f"Excel.*{locked}" if isinstance(error, OSError) else None
+    with pytest.raises(type(error), match=message):
+        move_in([drafts / name for name in names], [tmp_path / name for name in names])
+    assert {file.name: file.read_text() for file in tmp_path.glob("*.*")} == old
+    assert not list(drafts.glob(".*"))

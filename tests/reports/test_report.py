@@ -2,9 +2,7 @@ import html
 import io
 import re
 import shlex
-import subprocess
-import sys
-from xml.etree import ElementTree
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,8 +16,7 @@ from retroq.cli.options import literal
 from retroq.functions.learned import Learned
 from retroq.problems.labels import Labels
 from retroq.reports import commands, views
-from retroq.reports.charts import Chart, Series
-from retroq.reports.svg import draw_charts
+from retroq.reports.markup import document
 from retroq.run import Known, ProblemInfo
 
 
@@ -33,7 +30,7 @@ def test_in_a_browser_labels_stay_text_and_nothing_is_fetched(awkward_run, brows
     elements = set(re.findall(r"<(\w+)", page))
     assert {"h1", "table", "svg"} <= elements
     assert not elements & {"script", "img", "b", "i", "link"}
-    assert not re.search(r"<[^>]* (src|href)=|url\(", page)
+    assert not re.search(r"""<[^>]*(\bsrc=|href="(?!#))|url\((?!#)""", page)
     for label in (*awkward_run.states, *awkward_run.actions, awkward_run.problem.name):
         assert label in words(page)
 
@@ -61,8 +58,8 @@ def test_the_map_of_a_plane_puts_high_values_at_the_top_right():
 
 def test_the_page_of_a_million_states_is_small():
     q = np.random.default_rng(0).random((10**6, 2))
-    subject = ProblemInfo("large", "model", 0.9, Labels(range(10**6)), Labels(["x" * 10**6, "y"]))
-    page = rq.Run(subject, Learned(q, q.argmax(axis=1)), Known(1.0, 2.0), "q")._repr_html_()
+    problem = ProblemInfo("large", "model", 0.9, Labels(range(10**6)), Labels(["x" * 10**6, "y"]))
+    page = rq.Run(problem, Learned(q, q.argmax(axis=1)), Known(1.0, 2.0), "q")._repr_html_()
     assert len(page) < 20_000 and "1,000,000 states" in page
 
 
@@ -72,37 +69,37 @@ def test_thin_evidence_is_shown_before_the_policy(reference_data):
     assert said.index("33 of 4,292") < said.index("Policy")
 
 
-def test_saving_imports_no_matplotlib(tmp_path):
-    code = "import sys, retroq as rq; rq.learn('chain', 'q', steps=100, out=sys.argv[1]);"
-    code += "sys.exit('matplotlib' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code, tmp_path]).returncode == 0
-    assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
+def test_pages_in_one_notebook_share_no_id_and_style_nothing_else(grid_run, awkward_run):
+    pages = grid_run._repr_html_() + awkward_run._repr_html_()
+    ids = re.findall(r' id="([^"]*)"', pages)
+    assert len(ids) == len(set(ids)) and set(re.findall(r"url\(#(\w+)", pages)) == set(ids)
+    rules = "".join(re.findall(r"<style.*?>(.*?)</style>", pages, re.DOTALL)).split("}")[:-1]
+    selectors = [part.strip() for rule in rules for part in rule.split("{")[0].split(",")]
+    assert selectors and all(selector.startswith(".retroq") for selector in selectors)
 
 
-def test_figures_show_the_curve_and_take_dollars_literally(grid_run, awkward_run):
+def test_a_document_forbids_loading_and_encodes_any_text(grid_run):
+    run = replace(grid_run, findings=Known(notes=("<b>\udcff",)))
+    page = document("</title>\udcff", run._repr_html_()).encode().decode()
+    assert "default-src 'none'" in page and "<title>&lt;/title&gt;\\udcff</title>" in page
+    assert "<li>&lt;b&gt;\\udcff</li>" in page and "Certificate</h2>" not in page
+
+
+def test_plot_shows_the_curve_and_takes_dollars_literally(grid_run, awkward_run):
     figure = grid_run.plot()
     np.testing.assert_array_equal(figure.axes[0].lines[0].get_ydata(), grid_run.curve["value"])
-    assert "→" in [text.get_text() for text in figure.axes[-1].texts]
     awkward_run.plot().savefig(image := io.BytesIO(), format="svg")
     assert b"oops" in image.getvalue()
 
 
-@pytest.mark.parametrize("log", [False, True])
-def test_points_lie_where_the_ticks_say(log):
-    chart = Chart("x", "y", [Series(np.array([1, 100, 400]), np.array([2, 6, 4]))], log_x=log)
-    svg = ElementTree.fromstring(draw_charts([chart]))[0]
-    ticks = {text.text: text.attrib for text in svg.iter("text")}
-    middle = list(svg.iter("path"))[-1].get("d").split("L")[1]
-    assert middle == f"{ticks['100']['x']} {ticks['6']['y']}"
-
-
-@given(st.lists(st.floats(width=32), min_size=1, max_size=5), st.booleans())
-def test_any_numbers_can_be_charted(values, log):
-    y = np.array(values)
-    line = Series(np.arange(len(y)), y, band=np.array([y - 1, y + 1]))
-    if not (chart := Chart("x", "y", [line], log, log)).is_empty():
-        drawn = draw_charts([chart])
-        assert "nan" not in drawn and "inf" not in drawn and drawn.count("<text") < 30
+def test_of_many_variants_the_best_are_drawn():
+    sizes = np.geomspace(1e-3, 0.5, 10).tolist()
+    methods = {f"m{i}": {"method": "q", "step_size": size} for i, size in enumerate(sizes)}
+    found = rq.compare("grid", methods, seeds=1, steps=2000, measure="error", workers=1)
+    best = found.summary.filter(measure="error").sort("iqm")["method"][:7]
+    legend = found.plot().legends[0]
+    assert {text.get_text() for text in legend.get_texts()} == set(best)
+    assert legend.get_title().get_text() == "The best 7 of 10."
 
 
 def test_the_command_on_the_page_repeats_the_run(tmp_path):

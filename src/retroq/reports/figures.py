@@ -3,6 +3,7 @@
 Nothing here needs a display or pyplot. Margins are fixed, since a layout engine draws twice.
 """
 
+import hashlib
 import html
 import io
 import re
@@ -36,7 +37,11 @@ _WIDTH, _HEIGHT = 3.9, 2.7
 """Of a panel, in inches, as are its margins."""
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.8, 0.2, 0.46, 0.18
 _LINE = 0.19
-_PAGE_SETTINGS: dict[Any, Any] = {"svg.fonttype": "none", "font.family": ["DejaVu Sans"]}
+_PAGE_SETTINGS: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "retroq",
+    "font.family": ["DejaVu Sans"],
+}
 _SETTINGS_LOCK = threading.Lock()
 """Matplotlib's settings are global."""
 
@@ -63,7 +68,8 @@ def figure_of(title: str, panels: Sequence[Panel]) -> Figure:
     across, legend_size = max(1, 52 * columns // longest), min(9, 470 * columns / longest)
     footer = _LINE * (-(-len(labels) // across) + bool(caption) + bool(labels))
     height = _HEIGHT * -(-len(panels) // columns) + footer + 2 * _LINE
-    figure = _NotebookFigure(figsize=(_WIDTH * columns, height), dpi=130, layout="none")
+    figure = _NotebookFigure(figsize=(_WIDTH * columns, height), dpi=130)
+    figure.set_layout_engine("none")
     heading = brief(_in_font(title), 42 * columns)
     figure.suptitle(heading, y=1 - 0.1 / height, fontsize=11, **_LITERAL)
     for index, panel in enumerate(panels):
@@ -78,7 +84,7 @@ def figure_of(title: str, panels: Sequence[Panel]) -> Figure:
         lines = figure.axes[0].lines[: len(labels)]
         style: dict[str, Any] = {"fontsize": legend_size, "frameon": False, "ncols": across}
         legend = figure.legend(lines, labels, loc="lower center", **style)
-        legend.set_title(caption, {"size": 8})
+        legend.set_title(caption, font_manager.FontProperties(size=8))
         for entry in (legend.get_title(), *legend.get_texts()):
             entry.set(**_LITERAL)
     return figure
@@ -101,10 +107,20 @@ def svg_of(panel: Panel) -> str:
             _draw_map(figure, panel, (0, 0, cell * columns, cell * rows))
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         FigureCanvasSVG(figure).print_svg(file := io.StringIO(), metadata=metadata)
-    # Matplotlib's style sheet would apply to the whole page, and it numbers the groups of every
-    # figure from 1. Its other ids are random.
-    svg = re.sub(r'<style.*?</style>|(?<=<g) id="[^"]*"', "", file.getvalue().partition("<svg")[2])
+    svg = _inline(file.getvalue().partition("<svg")[2])
     return f'<svg role="img" aria-label="{html.escape(panel.description)}"{svg}'
+
+
+def _inline(svg: str) -> str:
+    """Without the style sheet, which would reach the whole page, and with ids of its own.
+
+    Ids follow from the content, so that the same result always gives the same page.
+    """
+    svg = re.sub(r'<style.*?</style>|(?<=<g) id="[^"]*"', "", svg)
+    digest = hashlib.sha256(svg.encode()).hexdigest()[:10]
+    for name in re.findall(r'<\w+ id="(\w+)"', svg):
+        svg = svg.replace(name, name + digest)
+    return svg
 
 
 def _in_font(text: str) -> str:
@@ -143,14 +159,14 @@ def _draw_chart(figure: Figure, chart: Chart, left: float, bottom: float) -> Non
         if line.band is not None and len(x):
             low, high = line.band[:, shown].clip(*axes.get_ylim())  # Infinity is at the edge.
             axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=6 * alone)
-    text = {"fontsize": 9, "color": _INK, **_LITERAL}
+    text: dict[str, Any] = {"color": _INK, **_LITERAL}
     if chart.level:
         name, height = chart.level
         axes.axhline(height, color=_INK, linestyle="--", linewidth=0.7)
         place = axes.get_yaxis_transform()
-        axes.text(0.02, height, name, transform=place, va="bottom", **text | {"fontsize": 8})
-    axes.set_xlabel(brief(chart.x_label, 42), va="bottom", **text)
-    axes.set_ylabel(brief(chart.y_label, 36), va="top", **text)
+        axes.text(0.02, height, name, transform=place, va="bottom", size=8, **text)
+    axes.set_xlabel(brief(chart.x_label, 42), va="bottom", size=9, **text)
+    axes.set_ylabel(brief(chart.y_label, 36), va="top", size=9, **text)
     axes.xaxis.set_label_coords(0.5, (0.04 - _BOTTOM) / box[3])
     axes.yaxis.set_label_coords((0.04 - _LEFT) / box[2], 0.5)
     axes.set_title("", y=1)  # Or Matplotlib measures every tick to find the title's place.
@@ -181,7 +197,7 @@ def _set_ticks(axis: Axis, values: Array, log: bool) -> tuple[float, float]:
     return low, high
 
 
-def _tick_label(value: float, _position: int | None) -> str:
+def _tick_label(value: float, _position: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if size <= abs(value) < 1000 * size:
             return f"{value / size:g}{suffix}"

@@ -15,8 +15,21 @@ SPELL_OUT = "retroq.spell_out"
 """The name of an error handler for encodings that lack arrows, Greek letters and the like."""
 _SYMBOLS = {
     **dict(zip("←↑→↓−–′’·×∝", "<^>v--''*x~", strict=True)),
-    "≤": "<=", "≥": ">=", "⪯": "<=", "⪰": ">=", "≈": "~", "≠": "!=", "±": "+/-", "…": "...",
-    "√": "sqrt ", "∞": "inf", "‖": "||", "½": "1/2", "λ": "lambda", "⁻": "^-", "\u0304": "bar",
+    "≤": "<=",
+    "≥": ">=",
+    "⪯": "<=",
+    "⪰": ">=",
+    "≈": "~",
+    "≠": "!=",
+    "±": "+/-",
+    "…": "...",
+    "√": "sqrt ",
+    "∞": "inf",
+    "‖": "||",
+    "½": "1/2",
+    "λ": "lambda",
+    "⁻": "^-",
+    "\u0304": "bar",
 }
 
 

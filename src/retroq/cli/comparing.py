@@ -26,7 +26,7 @@ def compare(
     steps: o.Steps = None,
     gamma: o.Gamma = None,
     measure: Annotated[str | None, _option("What ranks the methods.", "gap|value|error")] = None,
-    threshold: Annotated[float | None, _option("Count the steps to this level.", "X")] = None,
+    threshold: Annotated[float | None, _option("A level to reach and keep.", "X")] = None,
     points: Annotated[int | None, _option("Points on each learning curve.", "N")] = None,
     episodes: Annotated[int | None, _option("Episodes to play at each, on an env.", "N")] = None,
     workers: Annotated[int | None, _option("Cores to use; all by default.", "N")] = None,
@@ -42,7 +42,6 @@ def compare(
     **settings: Any,
 ) -> None:
     """Compare methods over many seeds. Repeat a setting's flag to try each of its values."""
-    from retroq.experiments import summary
     from retroq.experiments.compare import Stopped, compare
 
     flags: dict[str, Any] = {"methods": methods, "seeds": seeds, "steps": steps, "gamma": gamma}
@@ -59,7 +58,12 @@ def compare(
             comparison = compare(**arguments, overwrite=overwrite, progress=progress)
     except Stopped as stopped:
         comparison = stopped.comparison
-    print_json(summary.as_json(comparison)) if json else print(comparison)
+    if json:
+        from retroq.experiments.tables import as_json
+
+        print_json(as_json(comparison))
+    else:
+        print(comparison)
     if folder := out or resume:
         say(f"Saved to {folder}" if comparison.finished else f"Go on with --resume {folder}")
     if not comparison.finished:

@@ -14,8 +14,8 @@ import numpy as np
 
 from retroq.arrays import Floats, Ints
 from retroq.compiled import kernel
-from retroq.experiments.results import SECONDS
-from retroq.experiments.scoring import Judge
+from retroq.experiments.results import SECONDS, UPDATES
+from retroq.experiments.scoring import Scorer
 from retroq.experiments.variants import Variant
 from retroq.functions.table import Table
 from retroq.learning import divergence
@@ -28,7 +28,9 @@ from retroq.learning.trainer import Trainer
 from retroq.problems.mdp import MDP
 
 _MOST_STEPS = 2_000_000
-_MOST_WIPED = 2**18
+_MOST_UPDATES = 50_000_000
+"""A job is one compiled call, which Ctrl-C cannot interrupt."""
+_MOST_REUSED = 2**18
 _MOST_HELD = 100_000
 """Numbers in the tables that are measured together, which then fit the processor's cache."""
 
@@ -37,10 +39,10 @@ class BatchedRuns:
     def __init__(self, sample: Trainer, variant: Variant, marks: Sequence[int]) -> None:
         learner: Any = sample.learner
         self.mdp, self.variant = sample.problem, variant
-        self.legs = np.diff(marks, prepend=0)
+        self.intervals = np.diff(marks, prepend=0)
         self.shares = np.array(marks) / marks[-1]
-        self.loop = _film.specialised(
-            *_state(learner), self.legs, learner.q.weights, np.empty((2, 2))
+        self.loop = _run_job.specialised(
+            *_state(learner), self.intervals, learner.q.weights, np.empty((2, 2))
         )
         self.available = learner.sampler.available
         self.scale = learner.magnitude(), learner.sampler.largest_reward(), self.mdp.gamma
@@ -49,40 +51,44 @@ class BatchedRuns:
     @staticmethod
     def suits(sample: Trainer, marks: Sequence[int]) -> bool:
         """At γ = 1 a policy is more than the best action of each state."""
-        learner, problem = sample.learner, sample.problem
+        learner, problem, taken = sample.learner, sample.problem, sample.settings.taken
+        ratio = taken.get("replay_ratio", taken.get("replays", 1) * taken.get("window", 1))
         return (
             isinstance(problem, MDP)
             and problem.gamma < 1
             and type(learner) is LoopLearner
             and isinstance(learner.q, Table)
             and not is_the_answer(learner.target)
-            and marks[-1] <= _MOST_STEPS
+            and marks[-1] <= min(_MOST_STEPS, _MOST_UPDATES / ratio)
             and len(marks) * learner.size() <= 10 * _MOST_HELD
         )
 
-    def run(self, seeds: Sequence[int], judge: Judge, rows: Floats, stop: threading.Event) -> bool:
+    def run(
+        self, seeds: Sequence[int], scorer: Scorer, rows: Floats, stop: threading.Event
+    ) -> bool:
         """Fill the rows of all these seeds, unless one diverges or `stop` is set."""
-        tables = np.empty((len(seeds), len(self.legs), self.available.size))
+        tables = np.empty((len(seeds), len(self.intervals), self.available.size))
         for job, learner in enumerate(self._learners(seeds)):
             if stop.is_set():
                 return False
             began = perf_counter()
-            self.loop(*_state(learner), self.legs, learner.q.weights, tables[job])
+            self.loop(*_state(learner), self.intervals, learner.q.weights, tables[job])
             rows[job, :, SECONDS] = (perf_counter() - began) * self.shares
+            rows[job, -1, UPDATES] = learner.updates()
         try:
             divergence.check(np.abs(tables).max(), *self.scale, 0)
         except divergence.Diverged:
             return False
         q = tables.reshape(-1, *self.available.shape)
         q[:, ~self.available] = -np.inf
-        judge.exactly(q, q.argmax(axis=2), rows.reshape(len(q), -1))
+        scorer.exactly(q, q.argmax(axis=2), rows.reshape(len(q), -1))
         return True
 
     def _learners(self, seeds: Sequence[int]) -> Iterator[Any]:
-        """A fresh learner for each seed. A small one is wiped and used again, which is quicker."""
+        """A fresh learner for each seed. A small one is reset and used again, which is quicker."""
         learner = self._learner(seeds[0])
         arrays = bytes_of(_state(learner))
-        if sum(map(len, arrays)) > _MOST_WIPED:
+        if sum(map(len, arrays)) > _MOST_REUSED:
             yield learner
             yield from map(self._learner, seeds[1:])
             return
@@ -102,9 +108,11 @@ def _state(learner: Any) -> tuple[Any, ...]:
 
 
 @kernel
-def _film(source: Any, actor: Any, learner: Any, legs: Ints, weights: Floats, film: Floats) -> None:
+def _run_job(
+    source: Any, actor: Any, learner: Any, intervals: Ints, weights: Floats, tables: Floats
+) -> None:
     """One call for a whole job: threads that often let go of Python's lock only queue for it."""
-    for leg in range(len(legs)):
-        iterate(source, actor, learner, legs[leg])
+    for mark in range(len(intervals)):
+        iterate(source, actor, learner, intervals[mark])
         for index in range(len(weights)):
-            film[leg, index] = weights[index]
+            tables[mark, index] = weights[index]

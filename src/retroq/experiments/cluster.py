@@ -1,5 +1,6 @@
 """The workers of a Dask cluster. Dask places the batches, and moves those whose worker is lost."""
 
+import os
 import uuid
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
@@ -9,7 +10,7 @@ import cloudpickle
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 import retroq
-from retroq.experiments.executors import Executor
+from retroq.experiments.executors import JAX_PREALLOCATES, Executor
 from retroq.experiments.results import Batch, Finished
 from retroq.experiments.worker import Worker, Workload
 
@@ -18,18 +19,19 @@ _FEWEST_AHEAD = 8
 """Batches to queue on a cluster that has no workers yet, so that one which scales sees work."""
 
 
-class _Delivery(WorkerPlugin):
+class _WorkloadPlugin(WorkerPlugin):
     """The scheduler hands a plugin to each worker once, also to those that join later."""
 
     def __init__(self, workload: Workload) -> None:
-        self.parcel, self.version = cloudpickle.dumps(workload), retroq.__version__
+        self.pickled, self.version = cloudpickle.dumps(workload), retroq.__version__
         self.worker: Worker | None = None
 
     def opened(self) -> Worker:
         """Not done in `setup`, which would hold up the worker's heartbeat."""
         if self.version != retroq.__version__:
             raise ValueError(f"a worker has RetroQ {retroq.__version__}, and not {self.version}")
-        self.worker = self.worker or Worker(cloudpickle.loads(self.parcel))
+        os.environ.setdefault(JAX_PREALLOCATES, "false")
+        self.worker = self.worker or Worker(cloudpickle.loads(self.pickled))
         return self.worker
 
     def teardown(self, worker: Any) -> None:
@@ -38,8 +40,8 @@ class _Delivery(WorkerPlugin):
 
 
 def _work(name: str, variant: int, seeds: list[int]) -> Finished:
-    delivery: Any = get_worker().plugins[name]
-    return delivery.opened().run(Batch(variant, seeds))
+    plugin: Any = get_worker().plugins[name]
+    return plugin.opened().run(Batch(variant, seeds))
 
 
 class Cluster(Executor):
@@ -48,15 +50,11 @@ class Cluster(Executor):
 
     def __init__(self, workload: Workload, cluster: Any) -> None:
         """A client that was passed in is left open, and as it was."""
-        if workload.shares_env:
-            raise ValueError(
-                f"{workload.problem.name} cannot be copied, so it cannot go to a cluster"
-            )
-        self.name, delivery = f"retroq-{uuid.uuid4().hex}", _Delivery(workload)
+        self.name, plugin = f"retroq-{uuid.uuid4().hex}", _WorkloadPlugin(workload)
         with ExitStack() as stack:
             self.client = _client(cluster, stack)
-            self.client.register_plugin(delivery, name=self.name)
-            stack.callback(self._withdraw)
+            self.client.register_plugin(plugin, name=self.name)
+            stack.callback(self._unregister)
             self.executor = self.client.get_executor(retries=_RETRIES, pure=False)
             stack.callback(self.executor.shutdown, wait=False)
             self._cleanup = stack.pop_all()
@@ -68,7 +66,7 @@ class Cluster(Executor):
     def submit(self, batch: Batch) -> Future[Finished]:
         return self.executor.submit(_work, self.name, batch.variant, list(batch.seeds))
 
-    def _withdraw(self) -> None:
+    def _unregister(self) -> None:
         with suppress(Exception):  # The scheduler or a worker is gone, and the plugin with it.
             self.client.unregister_worker_plugin(self.name)
 
@@ -83,6 +81,6 @@ def _client(cluster: Any, stack: ExitStack) -> Client:
     if not isinstance(address, str) or not address:
         raise ValueError(f"cluster must be a Dask client, cluster or address, not {cluster!r}")
     try:
-        return stack.enter_context(Client(address, set_as_default=False))
+        return stack.enter_context(Client(cluster, set_as_default=False))
     except OSError as error:
         raise ValueError(f"no Dask scheduler answers at {address}: {error}") from error

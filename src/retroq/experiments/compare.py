@@ -1,6 +1,7 @@
 """`rq.compare`: methods × settings × seeds, on any problem."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -10,17 +11,18 @@ import numpy as np
 
 from retroq import interrupts
 from retroq.checks import count, given
-from retroq.experiments import resuming, storage
+from retroq.experiments import storage
 from retroq.experiments.comparison import Comparison as Comparison
-from retroq.experiments.design import designed
-from retroq.experiments.executors import Executor, local_executor
-from retroq.experiments.journal import Journal
+from retroq.experiments.comparison import publish
+from retroq.experiments.design import continued, designed, reusable
+from retroq.experiments.executors import Executor, local_executor, sharing_the_gpu
 from retroq.experiments.ranking import finalists
 from retroq.experiments.results import Batch, Finished, JobResults
 from retroq.experiments.scheduler import Scheduler
 from retroq.experiments.worker import Workload
 from retroq.io.load import load, reading_again, source_of
 from retroq.learning.settings import Options
+from retroq.problems.env import LiveEnv
 
 Folder = str | os.PathLike[str]
 
@@ -69,10 +71,10 @@ def compare(
     address. Jobs are written to `out` as they finish, and `resume` runs only those still missing.
     `progress(done, total)` counts jobs. Ctrl-C raises `Stopped`.
     """
-    goals = {"seeds": seeds, "steps": steps, "measure": measure, "threshold": threshold}
+    terms = {"seeds": seeds, "steps": steps, "measure": measure, "threshold": threshold}
     grid = {k: _listed(v) for k, v in grid.items()} if isinstance(grid, Mapping) else grid
     methods = [methods] if isinstance(methods, str) else _listed(methods)
-    request = given(methods=methods, grid=grid, **goals, points=points, episodes=episodes)
+    request = given(methods=methods, grid=grid, **terms, points=points, episodes=episodes)
     request |= given(**settings)
     reading = given(env_args=env_args, columns=columns, ends=ends, episode=episode)
     if workers is not None and cluster is not None:
@@ -80,17 +82,20 @@ def compare(
     workers = None if workers is None else count("workers", workers, high=4096)
     earlier, path = _opened(resume, out, overwrite, can_start=methods is not None)
     if earlier:
-        request = resuming.continued(earlier.design, request)
+        request = continued(earlier.design, request)
         gamma = earlier.design.gamma if gamma is None else gamma
         reading = reading_again(problem, reading, earlier.design.source)
     loaded = load(problem, gamma, **reading)
-    workload = Workload(loaded, *designed(loaded, request, source_of(problem, reading)))
-    outcomes = JobResults()
-    if earlier:
-        outcomes = resuming.reusable(earlier.design, workload.design, earlier.outcomes)
-    return _carry_out(
-        workload, outcomes, lambda n: _executor(workload, workers, cluster, n), path, progress
-    )
+    with sharing_the_gpu(), ExitStack() as owned:
+        if isinstance(problem, str) and isinstance(loaded, LiveEnv):
+            owned.callback(loaded.env.close)
+        workload = Workload.of(loaded, *designed(loaded, request, source_of(problem, reading)))
+        outcomes = JobResults()
+        if earlier:
+            outcomes = reusable(earlier.design, workload.design, earlier.outcomes)
+        return _carry_out(
+            workload, outcomes, lambda n: _executor(workload, workers, cluster, n), path, progress
+        )
 
 
 def _listed(values: Any) -> Any:
@@ -115,7 +120,10 @@ def _opened(
 
 
 def _executor(workload: Workload, workers: int | None, cluster: Any, n_jobs: int) -> Executor:
-    if cluster is None:
+    if cluster is not None and workload.obstacle:
+        why = f"the env cannot be copied ({workload.obstacle})"
+        warnings.warn(f"{why}, so it runs here. For the cluster, give its id", stacklevel=5)
+    if cluster is None or workload.obstacle:
         return local_executor(workload, workers, n_jobs)
     try:
         from retroq.experiments.cluster import Cluster
@@ -136,33 +144,36 @@ def _missing(workload: Workload, outcomes: JobResults) -> list[Batch]:
 def _carry_out(
     workload: Workload,
     outcomes: JobResults,
-    hire: Callable[[int], Executor],
+    start_executor: Callable[[int], Executor],
     path: Path | None,
     progress: Callable[[int, int], None] | None,
 ) -> Comparison:
     design, journal = workload.design, None
 
-    def keep(finished: Finished) -> None:
-        if finished.seeds:
-            if journal:
-                journal.append(finished)
-            outcomes.add(finished)
+    def keep(batches: list[Finished]) -> None:
+        batches = [batch for batch in batches if batch.seeds]
+        if journal and batches:
+            journal.append(batches)
+        for batch in batches:
+            outcomes.add(batch)
             if progress:
                 progress(min(len(outcomes.rows), design.n_jobs), design.n_jobs)
 
-    executor = hire(max(1, design.n_jobs - len(outcomes.rows)))
+    executor = start_executor(max(1, design.n_jobs - len(outcomes.rows)))
     with (
         interrupts.deferred() as stop,
         ExitStack() as files,
-        closing(Scheduler(executor, len(design.marks), keep, stop)) as sweep,
+        closing(Scheduler(executor, len(design.marks), keep, stop)) as scheduler,
     ):
         if path:
-            journal = files.enter_context(closing(Journal(storage.begin(path, design, outcomes))))
+            journal = files.enter_context(
+                closing(storage.Journal(storage.begin(path, design, outcomes)))
+            )
         while not stop.is_set() and (batches := _missing(workload, outcomes)):
-            sweep.run(batches)
+            scheduler.run(batches)
     comparison = Comparison(design, outcomes, [executor.note] * bool(executor.note))
     if path:
-        storage.publish(path, comparison)
+        publish(path, comparison)
     if stop.is_set():
         raise Stopped(comparison)
     return comparison

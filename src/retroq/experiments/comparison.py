@@ -1,18 +1,18 @@
-"""What `compare` returns."""
+"""What `compare` returns, and the tables, figure and page that are saved from it."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retroq.experiments import storage, summary
-from retroq.experiments.design import Design
-from retroq.experiments.ranking import Field, finalists
-from retroq.experiments.report import charts_of, grid_charts, report_of
-from retroq.experiments.results import JobResults
+from retroq.experiments.ranking import ComparisonData
+from retroq.experiments.report import charts_of, grid_charts, report_of, title_of
+from retroq.io.folders import TABLES, staging
+from retroq.io.writing import write_csv
 from retroq.reports.charts import Chart
+from retroq.reports.markup import document
 
 if TYPE_CHECKING:
     import polars as pl
@@ -24,41 +24,13 @@ def _frame(name: str, *arguments: object) -> "pl.DataFrame":
     return getattr(import_module("retroq.experiments.tables"), name)(*arguments)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(ComparisonData):
     """Every job's results, and what they show. Each table is worked out when first asked for."""
-
-    design: Design
-    outcomes: JobResults
-    notes: Sequence[str] = ()
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Comparison":
         """A saved comparison, or as much as is done of one that was stopped or is still running."""
         return cls(*storage.read(folder))
-
-    @cached_property
-    def finals(self) -> Field:
-        chosen = finalists(self.design, self.outcomes)
-        chosen = chosen if len(chosen) == self.design.n_finalists else []
-        return Field(self.design, self.outcomes, chosen, self.design.scoring_seeds)
-
-    @cached_property
-    def trials(self) -> Field:
-        return Field(self.design, self.outcomes, self.design.tuned, self.design.tuning_seeds)
-
-    @property
-    def finished(self) -> bool:
-        return len(self.finals.seeds) == self.design.seeds
-
-    @cached_property
-    def winner(self) -> str | None:
-        """The method that is clearly better than every other, with its pick from the grid."""
-        field = self.finals
-        if not field.seeds or len(field.variants) < 2:
-            return None
-        best, *level = field.leaders(self.design.measure)
-        return None if level else field.labels[best]
 
     @cached_property
     def verdict(self) -> str:
@@ -86,24 +58,28 @@ class Comparison:
 
     @cached_property
     def differences(self) -> "pl.DataFrame":
-        """A row for each measure and pair of methods, the better first."""
+        """A row for each measure and pair of methods, the better first; of many, the best's."""
         return _frame("differences_table", self.finals)
 
     @cached_property
     def charts(self) -> list[Chart]:
-        return charts_of(self.finals)
+        return charts_of(self.plotted)
 
     def plot(self, *, grid: bool = False) -> "Figure":
         """The learning curves with their bands, or with `grid` the results against a setting."""
         from retroq.reports.figures import figure_of
 
-        return figure_of(self.design.name, grid_charts(self.trials) if grid else self.charts)
+        if grid:
+            return figure_of(self.design.name, grid_charts(self.trials))
+        shown, n_finalists = len(self.plotted.variants), len(self.finals.variants)
+        title = self.design.name + f": the best {shown} of {n_finalists}" * (shown < n_finalists)
+        return figure_of(title, self.charts)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write to a folder, which must not hold a result unless `overwrite` is set."""
         path = storage.free_folder(folder, overwrite)
         storage.begin(path, self.design, self.outcomes)
-        storage.publish(path, self)
+        publish(path, self)
 
     def _repr_html_(self) -> str:
         return report_of(self)
@@ -113,3 +89,19 @@ class Comparison:
 
     def __str__(self) -> str:
         return summary.as_text(self)
+
+
+def publish(path: Path, comparison: Comparison) -> None:
+    """The tables, the figure and the page, all of which follow from the journal."""
+    with staging(path, last="report.html") as draft:
+        for name in TABLES:
+            if not (frame := getattr(comparison, name)).is_empty():
+                frame.write_parquet(draft / f"{name}.parquet")
+                columns = {
+                    c.name: c.to_numpy() if c.dtype.is_float() else c.to_list() for c in frame
+                }
+                write_csv(draft / f"{name}.csv", columns)
+        if comparison.charts:
+            comparison.plot().savefig(draft / "figure.pdf")
+        page = document(title_of(comparison.design), report_of(comparison))
+        (draft / "report.html").write_text(page, encoding="utf-8")

@@ -1,5 +1,6 @@
-"""What a comparison runs and how it ranks, as plain data."""
+"""What a comparison runs and how it ranks, as plain data, and what resuming may change in it."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,9 @@ from retroq.checks import choice, count, number
 from retroq.exact.empirical import empirical_plan
 from retroq.exact.evaluate import evaluate, where_reachable
 from retroq.exact.solve import solve, start_value
+from retroq.experiments.results import JobResults
 from retroq.experiments.variants import Variant, variants_of
+from retroq.io.records import Unsaved, encode
 from retroq.learning.representations import is_continuous
 from retroq.problems.env import LiveEnv
 from retroq.problems.log import LogData
@@ -167,3 +170,58 @@ def _random_value(mdp: MDP) -> float:
         return start_value(mdp, evaluate(mdp, chances))
     except ValueError:
         return -np.inf
+
+
+def continued(earlier: Design, request: Mapping[str, Any]) -> dict[str, Any]:
+    """The earlier request, with whatever is given now."""
+    merged = {**earlier.request, **request}
+    if request.get("measure", earlier.measure) != earlier.measure and "threshold" not in request:
+        merged.pop("threshold", None)  # It was a level of the earlier measure.
+    for name, value in merged.items():
+        if _is_unsaved(value):
+            raise ValueError(f"the comparison to resume had your own function in {name}: give it")
+    return merged
+
+
+def _is_unsaved(value: Any) -> bool:
+    if isinstance(value, Mapping | list):
+        return any(map(_is_unsaved, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, Unsaved)
+
+
+def reusable(earlier: Design, design: Design, outcomes: JobResults) -> JobResults:
+    """The earlier jobs, if they are this design's. Seeds may be added, and the ranking changed."""
+    if (earlier.identity, earlier.source.get("env_args")) != (
+        design.identity,
+        design.source.get("env_args", earlier.source.get("env_args")),
+    ):
+        raise ValueError(f"the comparison to resume was made on another problem than {design.name}")
+    before, now = _terms(earlier), _terms(design)
+    for name, value in before.items():
+        if value != now[name]:
+            had = f"{name}={value}" if name in ("gamma", "steps") else f"other {name}"
+            raise ValueError(f"the comparison to resume has {had}: leave that as it was")
+    if design.seeds < earlier.seeds:
+        raise ValueError(f"the comparison to resume has {earlier.seeds} seeds: keep or raise that")
+    return outcomes.without_failures()
+
+
+def _terms(design: Design) -> dict[str, Any]:
+    return {
+        "gamma": design.gamma,
+        "steps": design.marks[-1],
+        "points": list(design.marks),
+        "episodes": design.episodes,
+        "methods or settings": [
+            (variant.label, variant.method, {k: _digest(v) for k, v in variant.settings.items()})
+            for variant in design.variants
+        ],
+        "defaults, from another version of RetroQ": [v.taken for v in design.variants],
+    }
+
+
+def _digest(value: Any) -> Any:
+    """The same for a value and for what loading it gives."""
+    arrays: dict[str, Any] = {}
+    encoded = encode(value, arrays)
+    return encoded, [hashlib.sha256(array.tobytes()).digest() for array in arrays.values()]

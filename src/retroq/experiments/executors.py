@@ -5,7 +5,9 @@ import queue
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import loky
@@ -16,12 +18,27 @@ from retroq.experiments.worker import Worker, Workload
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
 _MAY_GROW = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 """Otherwise Loky takes JAX or a large buffer for a leak, and replaces the worker."""
+JAX_PREALLOCATES = "XLA_PYTHON_CLIENT_PREALLOCATE"
+"""Unless this is false, each process that starts JAX takes 75% of a GPU's memory."""
+_GRACE_SECONDS = 0.5
 _LOCKED_STEPS = 10_000
 """A job holds Python's lock for about as long as so many compiled steps take."""
 _WORTH_PROCESSES = 50_000
 """With fewer jobs, processes take longer to start than threads spend waiting for the lock."""
 _worker: Worker
 """That of a worker process."""
+
+
+@contextmanager
+def sharing_the_gpu() -> Iterator[None]:
+    """For this process, which builds each network once, and the workers that it starts."""
+    was_set = JAX_PREALLOCATES in os.environ
+    os.environ.setdefault(JAX_PREALLOCATES, "false")
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop(JAX_PREALLOCATES, None)
 
 
 class Executor:
@@ -41,18 +58,37 @@ class Executor:
 
 
 class Threads(Executor):
+    """Daemons, unlike `ThreadPoolExecutor`'s, so that Ctrl-C need not wait for a long call."""
+
     pace = 0.05
 
     def __init__(self, workload: Workload, size: int, note: str = "") -> None:
-        self.size, self.note = size, note
-        self.worker, self.pool = Worker(workload), ThreadPoolExecutor(size)
+        self.size, self.note, self.worker = size, note, Worker(workload)
+        self.waiting: queue.SimpleQueue[tuple[Batch, Future[Finished]] | None] = queue.SimpleQueue()
+        self.threads = [threading.Thread(target=self._serve, daemon=True) for _ in range(size)]
+        for thread in self.threads:
+            thread.start()
+
+    def _serve(self) -> None:
+        while (item := self.waiting.get()) and not self.worker.stop.is_set():
+            batch, future = item
+            try:
+                future.set_result(self.worker.run(batch))
+            except BaseException as error:
+                future.set_exception(error)
 
     def submit(self, batch: Batch) -> Future[Finished]:
-        return self.pool.submit(self.worker.run, batch)
+        future: Future[Finished] = Future()
+        self.waiting.put((batch, future))
+        return future
 
     def close(self) -> None:
         self.worker.stop.set()
-        self.pool.shutdown(cancel_futures=True)
+        for _ in self.threads:
+            self.waiting.put(None)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in self.threads:
+            thread.join(max(0, deadline - time.monotonic()))
 
 
 class Processes(Executor):
@@ -67,7 +103,7 @@ class Processes(Executor):
     def __init__(self, workload: Workload, size: int) -> None:
         import cloudpickle
 
-        self.size, self.parcel = size, cloudpickle.dumps(workload)
+        self.size, self.pickled = size, cloudpickle.dumps(workload)
         self.drivers, self.closed = ThreadPoolExecutor(size), False
         self.pools: list[Any] = [None] * size
         self.idle: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -80,7 +116,9 @@ class Processes(Executor):
 
     def _start(self, place: int) -> None:
         pool = self.pools[place] = loky.ProcessPoolExecutor(1, env=_ONE_THREAD | _MAY_GROW)
-        pool.submit(_settle, self.parcel, os.getpid()).result()
+        if self.closed:  # By Ctrl-C, too early to have seen this pool.
+            pool.shutdown()
+        pool.submit(_set_up, self.pickled, os.getpid()).result()
 
     def submit(self, batch: Batch) -> Future[Finished]:
         return self.drivers.submit(self._drive, batch)
@@ -104,13 +142,13 @@ class Processes(Executor):
         self.drivers.shutdown()
 
 
-def _settle(parcel: bytes, parent: int) -> None:
+def _set_up(pickled: bytes, parent: int) -> None:
     import cloudpickle
 
     global _worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on.
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    _worker = Worker(cloudpickle.loads(parcel))
+    _worker = Worker(cloudpickle.loads(pickled))
 
 
 def _end_with(parent: int) -> None:
@@ -125,10 +163,12 @@ def _work(batch: Batch) -> Finished:
 
 def local_executor(workload: Workload, workers: int | None, n_jobs: int) -> Executor:
     design, size = workload.design, min(workers or loky.cpu_count(), n_jobs)
-    if workload.shares_env:
-        return Threads(
-            workload, 1, "The env cannot be copied, so the jobs took turns at it on one core."
+    if workload.obstacle:
+        note = (
+            f"The env cannot be copied ({workload.obstacle}), so the jobs took turns on it on one "
+            "core, and any state that it keeps across resets passed from job to job."
         )
+        return Threads(workload, 1, note)
     crowded = n_jobs >= _WORTH_PROCESSES and size * _LOCKED_STEPS > design.marks[-1]
     if size == 1 or (all(variant.compiled for variant in design.variants) and not crowded):
         return Threads(workload, size)

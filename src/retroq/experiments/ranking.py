@@ -1,20 +1,26 @@
 """Which settings are picked, how each finalist does, and which differences are clear."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from retroq.arrays import Floats
 from retroq.experiments.design import Design
-from retroq.experiments.results import COLUMNS, HIGH, LOW, SECONDS, VALUE, JobResults
+from retroq.experiments.results import COLUMNS, HIGH, LOW, SECONDS, UPDATES, VALUE, JobResults
 from retroq.experiments.statistics import FEWEST_SEEDS, interval, iqm, minus, resampled
 from retroq.reports.summary import shortfall
 
 STEPS, TIME = "steps_to_threshold", "seconds_to_threshold"
+MOST_PAIRED = 20
+"""Among more variants, only the best is set against each of the others."""
+MOST_PLOTTED = 10
+_SAME_UPDATES = 0.01
+"""Counts within this share of each other differ only by an unfinished window."""
+T = TypeVar("T")
 
 
 class Estimated(NamedTuple):
@@ -48,18 +54,35 @@ def measured(design: Design, rows: Floats, measure: str) -> Floats:
 
 
 def to_threshold(design: Design, rows: Floats, measure: str) -> Floats:
-    """(...): the steps or seconds at the first mark that met the threshold; inf if none did."""
+    """(...): the steps or seconds from which the threshold stays met; inf if it ends unmet."""
     assert design.threshold is not None
     sign = sign_of(design.measure)
     met = sign * measured(design, rows, design.measure) <= sign * design.threshold
+    met = np.logical_and.accumulate(met[..., ::-1], axis=-1)[..., ::-1]
     return np.where(met, design.marks if measure == STEPS else rows[..., SECONDS], np.inf).min(-1)
+
+
+def same_updates(a: float, b: float) -> bool:
+    return abs(a - b) <= _SAME_UPDATES * max(a, b)
+
+
+def _cached(method: Callable[["Field", str], T]) -> Callable[["Field", str], T]:
+    """For each measure. The verdict, the tables and the page all ask for the same figures."""
+
+    @wraps(method)
+    def cached(field: "Field", measure: str) -> T:
+        if (key := (method.__name__, measure)) not in field._cache:
+            field._cache[key] = method(field, measure)
+        return field._cache[key]
+
+    return cached
 
 
 @dataclass(frozen=True)
 class Field:
     """Some variants, on the seeds that all of them have finished.
 
-    A job with no figure counts as the worst possible, since leaving it out would be flattery.
+    A job with no figure counts as the worst possible, since leaving it out would bias the result.
     """
 
     design: Design
@@ -80,17 +103,44 @@ class Field:
         """(variants, seeds, marks, columns)."""
         return np.array([self.outcomes.of(variant, self.seeds).rows for variant in self.variants])
 
+    @cached_property
+    def updates(self) -> list[float]:
+        """Each variant's mean over the jobs that recorded theirs; NaN if none did."""
+        counts = self.rows[:, :, -1, UPDATES]
+        with np.errstate(invalid="ignore"):
+            means = np.nansum(counts, axis=1) / np.isfinite(counts).sum(axis=1)
+        return np.where(self.plans, 0.0, means).tolist()
+
+    @cached_property
+    def plans(self) -> list[bool]:
+        return [self.design.variants[variant].plans for variant in self.variants]
+
+    @cached_property
+    def sampling(self) -> list[str]:
+        return [self.design.variants[variant].sampling for variant in self.variants]
+
+    @property
+    def updates_differ(self) -> bool:
+        known = [count for count in self.updates if not np.isnan(count)]
+        return bool(known) and not same_updates(min(known), max(known))
+
+    @property
+    def sampling_differs(self) -> bool:
+        return len(set(self.sampling)) > 1
+
     def along(self, measure: str) -> Floats:
         """(variants, marks, seeds)."""
         values = measured(self.design, self.rows, measure).swapaxes(1, 2)
         return np.where(np.isnan(values), sign_of(measure) * np.inf, values)
 
+    @_cached
     def final(self, measure: str) -> Floats:
         """(variants, seeds)."""
         if measure in (STEPS, TIME):
             return to_threshold(self.design, self.rows, measure)
         return self.along(measure)[:, -1]
 
+    @_cached
     def order(self, measure: str) -> list[int]:
         """Places, the best first. Of those that end level, the one that got there sooner."""
         design, losses = self.design, sign_of(measure) * iqm(self.final(measure))
@@ -98,6 +148,7 @@ class Field:
         keys += [] if design.threshold is None else [iqm(self.final(STEPS))]
         return np.lexsort((*keys, minus(losses, losses.min()))).tolist()
 
+    @_cached
     def standings(self, measure: str) -> list[Estimated]:
         ends = interval(self._replicates(measure), len(self.seeds))
         if self._rests_on_a_log(measure):
@@ -106,16 +157,20 @@ class Field:
             ends = np.array([np.fmin(ends[0], low), np.fmax(ends[1], high)])
         return [Estimated(*row) for row in np.vstack([iqm(self.final(measure)), ends]).T.tolist()]
 
+    @_cached
     def differences(self, measure: str) -> list[Difference]:
-        """Of every pair. The intervals hold all together, with Bonferroni's correction."""
-        pairs = list(itertools.combinations(self.order(measure), 2))
+        """Those of the best come first. Bonferroni's correction is always for all pairs."""
+        order = self.order(measure)
+        n_pairs = len(order) * (len(order) - 1) // 2
+        listed = n_pairs if len(order) <= MOST_PAIRED else max(len(order) - 1, 0)
+        pairs = itertools.islice(itertools.combinations(order, 2), listed)
         standings, replicates, found = self.standings(measure), self._replicates(measure), []
         for a, b in pairs:
             if is_log := self._rests_on_a_log(measure):
                 ends = minus(np.array(standings[a][1:]), np.array(standings[b][:0:-1]))
             else:
                 apart = minus(replicates[a], replicates[b])
-                ends = interval(apart, len(self.seeds), 0.05 / len(pairs))
+                ends = interval(apart, len(self.seeds), 0.05 / n_pairs)
             middle = minus(np.array(standings[a].value), np.array(standings[b].value))
             if standings[a].value == standings[b].value == sign_of(measure) * np.inf:
                 middle, ends = np.array(np.nan), np.full(2, np.nan)
@@ -135,13 +190,12 @@ class Field:
         return self.design.kind == "log" and measure == "value"
 
     @cached_property
-    def _resampled(self) -> dict[str, Floats]:
+    def _cache(self) -> dict[tuple[str, str], Any]:
         return {}
 
+    @_cached
     def _replicates(self, measure: str) -> Floats:
-        if measure not in self._resampled:
-            self._resampled[measure] = resampled(self.final(measure))
-        return self._resampled[measure]
+        return resampled(self.final(measure))
 
 
 def finalists(design: Design, outcomes: JobResults) -> list[int]:
@@ -156,3 +210,44 @@ def finalists(design: Design, outcomes: JobResults) -> list[int]:
         ):
             found += [family[place] for place in trial.order(design.measure)[:each]]
     return found
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ComparisonData:
+    """Every job's results, and their ranking. `Comparison` adds the tables, the text and files."""
+
+    design: Design
+    outcomes: JobResults
+    notes: Sequence[str] = ()
+
+    @cached_property
+    def finals(self) -> Field:
+        chosen = finalists(self.design, self.outcomes)
+        chosen = chosen if len(chosen) == self.design.n_finalists else []
+        return Field(self.design, self.outcomes, chosen, self.design.scoring_seeds)
+
+    @cached_property
+    def trials(self) -> Field:
+        return Field(self.design, self.outcomes, self.design.tuned, self.design.tuning_seeds)
+
+    @cached_property
+    def plotted(self) -> Field:
+        """The best of the finalists, as many as a chart can tell apart."""
+        field = self.finals
+        if len(field.variants) <= MOST_PLOTTED or not field.seeds:
+            return field
+        best = field.order(self.design.measure)[:MOST_PLOTTED]
+        return replace(field, variants=[field.variants[at] for at in best], wanted=field.seeds)
+
+    @property
+    def finished(self) -> bool:
+        return len(self.finals.seeds) == self.design.seeds
+
+    @cached_property
+    def winner(self) -> str | None:
+        """The method that is clearly better than every other, with its pick from the grid."""
+        field = self.finals
+        if not field.seeds or len(field.variants) < 2:
+            return None
+        best, *level = field.leaders(self.design.measure)
+        return None if level else field.labels[best]

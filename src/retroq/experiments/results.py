@@ -8,9 +8,10 @@ import numpy as np
 
 from retroq.arrays import Floats
 
-COLUMNS = ("seconds", "value", "error", "low", "high")
-"""What is noted at each mark. `low` and `high` bound a value that is only estimated."""
-SECONDS, VALUE, ERROR, LOW, HIGH = range(len(COLUMNS))
+COLUMNS = ("seconds", "value", "error", "low", "high", "updates")
+"""What is noted at each mark. `low` and `high` bound a value that is only estimated, and `updates`
+is noted at the last mark only."""
+SECONDS, VALUE, ERROR, LOW, HIGH, UPDATES = range(len(COLUMNS))
 
 
 class Batch(NamedTuple):

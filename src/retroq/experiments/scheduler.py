@@ -1,4 +1,4 @@
-"""Hands jobs to a crew in batches, and takes in what comes back."""
+"""Hands jobs to an executor in batches, and takes in what comes back."""
 
 import math
 import threading
@@ -16,13 +16,13 @@ _DIED = Trouble("failed", "its worker process died, as from a crash or a lack of
 
 
 class Scheduler:
-    """`keep` is given each finished batch, in the calling thread."""
+    """`keep` is given the batches that finished since its last call, in the calling thread."""
 
     def __init__(
         self,
         executor: Executor,
         n_marks: int,
-        keep: Callable[[Finished], None],
+        keep: Callable[[list[Finished]], None],
         stop: threading.Event,
     ) -> None:
         self.executor, self.n_marks, self.keep, self.stop = executor, n_marks, keep, stop
@@ -42,14 +42,17 @@ class Scheduler:
             while self.waiting and len(self.running) < _AHEAD * self._size:
                 batch = self._next()
                 self.running[self.executor.submit(batch)] = batch
-            for future in wait(self.running, 0.1, FIRST_COMPLETED).done:
-                self._collect(future)
+            finished: list[Finished] = []
+            try:
+                for future in wait(self.running, 0.1, FIRST_COMPLETED).done:
+                    finished += self._collect(future)
+            finally:
+                self.keep(finished)
 
     def close(self) -> None:
         self.executor.close()
-        for future in self.running:
-            if future.done() and not future.cancelled() and future.exception() is None:
-                self.keep(future.result())
+        done = [future for future in self.running if future.done() and not future.cancelled()]
+        self.keep([future.result() for future in done if future.exception() is None])
 
     def _queue(self, batch: Batch) -> None:
         if batch.seeds:
@@ -57,7 +60,7 @@ class Scheduler:
             self.left += len(batch.seeds)
 
     def _next(self) -> Batch:
-        """As many jobs as fill the crew's pace, but fewer near the end so that all end together."""
+        """As many jobs as fill the executor's pace, but fewer near the end, to end together."""
         variant, seeds = self.waiting.popleft()
         fitting = self.executor.pace / max(self.job_seconds.get(variant, math.inf), 1e-6)
         size = max(1, int(min(fitting, self.left / (_AHEAD * self._size))))
@@ -65,20 +68,20 @@ class Scheduler:
         self._queue(Batch(variant, seeds[size:]))
         return Batch(variant, seeds[:size])
 
-    def _collect(self, future: Future[Finished]) -> None:
+    def _collect(self, future: Future[Finished]) -> list[Finished]:
         variant, seeds = self.running.pop(future)
         try:
             finished = future.result()
         except CancelledError as error:
             raise ConnectionError("the cluster dropped the work: is its scheduler up?") from error
         except self.executor.deaths:
-            if len(seeds) > 1:  # Each again on its own, to find the one that is to blame.
+            if len(seeds) > 1:  # Each again on its own, to find the one that crashes.
                 for seed in seeds:
                     self._queue(Batch(variant, [seed]))
             elif not self.stop.is_set():
-                self.keep(Finished(variant, seeds, blank(1, self.n_marks), {seeds[0]: _DIED}))
-            return
+                return [Finished(variant, seeds, blank(1, self.n_marks), {seeds[0]: _DIED})]
+            return []
         if not finished.troubles or variant in self.job_seconds:
             known = self.job_seconds.get(variant, 0.0)
             self.job_seconds[variant] = max(finished.seconds / len(seeds), known / 2)
-        self.keep(finished)
+        return [finished]

@@ -1,7 +1,8 @@
 """How the policies along a job are measured, on each kind of problem."""
 
+import threading
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +27,17 @@ _EPISODES_ON_THE_WAY = 10
 _MOST_HELD = 10_000
 
 
-class Judge:
+class Interrupted(BaseException):
+    """Leaves a job once `stop` is set."""
+
+
+class Scorer:
     """`best_q` is the Q against which errors are measured."""
 
-    def __init__(self, problem: Problem, best_q: Floats | None, episodes: int | None) -> None:
-        self.best_q, self.episodes = best_q, episodes
+    def __init__(
+        self, problem: Problem, best_q: Floats | None, episodes: int | None, stop: threading.Event
+    ) -> None:
+        self.best_q, self.episodes, self.stop = best_q, episodes, stop
         self.values = PolicyValues(problem) if isinstance(problem, MDP) else None
         self.plays = not isinstance(problem, MDP | LogData)
         self.waits = self.plays or len(problem.states or ()) * len(problem.actions) <= _MOST_HELD
@@ -41,7 +48,7 @@ class Judge:
         if isinstance(problem := trainer.problem, LiveEnv | Simulator):
             for learned, row in zip(snapshots, rows, strict=True):
                 episodes = self.episodes or _EPISODES_ON_THE_WAY
-                _note(_played(problem, learned, trainer.seed, episodes), row)
+                _note(self._played(problem, learned, trainer.seed, episodes), row)
         elif snapshots:
             self._exactly(snapshots, rows)
 
@@ -49,7 +56,7 @@ class Judge:
         """`along`, with the last policy scored as `learn` scores it. Returns why it was not."""
         problem, last = trainer.problem, snapshots[-1]
         if isinstance(problem, LiveEnv | Simulator):
-            _note(_played(problem, last, trainer.seed, self.episodes), rows[-1])
+            _note(self._played(problem, last, trainer.seed, self.episodes), rows[-1])
             self.along(trainer, snapshots[:-1], rows[:-1])
             return ""
         self._exactly(snapshots, rows)
@@ -72,12 +79,17 @@ class Judge:
         if self.best_q is not None:
             rows[:, ERROR] = largest_errors(q, self.best_q)
 
+    def _played(
+        self, problem: LiveEnv | Simulator, learned: Learned, seed: int, episodes: int | None
+    ) -> Estimate:
+        info = ProblemInfo.of(problem)
 
-def _played(
-    problem: LiveEnv | Simulator, learned: Learned, seed: int, episodes: int | None
-) -> Estimate:
-    act = partial(choose, ProblemInfo.of(problem), learned)
-    return estimate_by_playing(problem, act, seed, episodes)
+        def act(*seen: Any) -> Any:
+            if self.stop.is_set():
+                raise Interrupted
+            return choose(info, learned, *seen)
+
+        return estimate_by_playing(problem, act, seed, episodes)
 
 
 def _note(estimate: Estimate, row: Floats) -> None:

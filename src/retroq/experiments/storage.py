@@ -1,30 +1,33 @@
-"""Comparisons on disk: `comparison.json` holds the design, and names the journal of its jobs."""
+"""Comparisons on disk: `comparison.json` holds the design, and names the journal of its jobs.
 
+The journal is an SQLite database with a row for each batch of finished jobs. It keeps SQLite's
+default rollback journal, since write-ahead logging does not work on a cluster's network disk.
+"""
+
+import base64
 import itertools
+import json
 import os
+import sqlite3
 import uuid
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, get_origin, get_type_hints
 
-from retroq.experiments import journal
-from retroq.experiments.design import Design
-from retroq.experiments.results import JobResults
-from retroq.experiments.variants import Variant
-from retroq.io.folders import (
-    COMPARISON_FILES,
-    RESULT_FILES,
-    TABLES,
-    check_free,
-    replacing_result,
-    staging,
-)
+import numpy as np
+
+from retroq.experiments.design import MOST_JOBS, Design
+from retroq.experiments.results import COLUMNS, UPDATES, Finished, JobResults, Trouble, blank
+from retroq.experiments.variants import PLANNERS, Variant, sampling_of
+from retroq.io.folders import COMPARISON_FILES, RESULT_FILES, check_free, replacing_result
 from retroq.io.records import opened, write_record
 
-if TYPE_CHECKING:
-    from retroq.experiments.comparison import Comparison
-
 RECORD = "comparison.json"
-_JOBS_A_LINE = 500
+_JOBS_A_ROW = 500
+_BUSY_SECONDS = 60
+"""How long the writer and a reader wait for each other."""
 
 
 def free_folder(folder: str | os.PathLike[str], overwrite: bool) -> Path:
@@ -33,42 +36,146 @@ def free_folder(folder: str | os.PathLike[str], overwrite: bool) -> Path:
 
 def begin(path: Path, design: Design, outcomes: JobResults) -> Path:
     """Replace any result in the folder, and return the journal to append to."""
-    name = f"jobs-{uuid.uuid4().hex[:12]}.log"
+    name = f"jobs-{uuid.uuid4().hex[:12]}.sqlite"
     record = {**vars(design), "variants": [vars(variant) for variant in design.variants]}
     with replacing_result(path, last=RECORD) as draft:
-        with open(draft / name, "wb") as file:
-            for variant, jobs in itertools.groupby(sorted(outcomes.rows), lambda job: job[0]):
-                while seeds := [seed for _, seed in itertools.islice(jobs, _JOBS_A_LINE)]:
-                    file.write(journal.line_of(outcomes.of(variant, seeds)))
+        with closing(Journal(draft / name)) as journal:
+            journal.append(_batches(outcomes))
         write_record(draft / RECORD, {"design": record, "journal": name}, "design")
     return path / name
 
 
-def publish(path: Path, comparison: "Comparison") -> None:
-    """The tables, the figure and the page, all of which follow from the journal."""
-    from retroq.experiments.report import report_of, title_of
-    from retroq.io.writing import write_csv
-    from retroq.reports.markup import document
+def _batches(outcomes: JobResults) -> Iterator[Finished]:
+    for variant, jobs in itertools.groupby(sorted(outcomes.rows), lambda job: job[0]):
+        while seeds := [seed for _, seed in itertools.islice(jobs, _JOBS_A_ROW)]:
+            yield outcomes.of(variant, seeds)
 
-    with staging(path, last="report.html") as draft:
-        for name in TABLES:
-            if not (frame := getattr(comparison, name)).is_empty():
-                frame.write_parquet(draft / f"{name}.parquet")
-                columns = {
-                    c.name: c.to_numpy() if c.dtype.is_float() else c.to_list() for c in frame
-                }
-                write_csv(draft / f"{name}.csv", columns)
-        if comparison.charts:
-            comparison.plot().savefig(draft / "figure.pdf")
-        page = document(title_of(comparison.design), report_of(comparison))
-        (draft / "report.html").write_text(page, encoding="utf-8")
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._writing():
+            self.database = sqlite3.connect(path, _BUSY_SECONDS)
+            self.database.execute(
+                "CREATE TABLE IF NOT EXISTS batches (jobs TEXT, results BLOB, checksum INTEGER)"
+            )
+
+    def append(self, batches: Iterable[Finished]) -> None:
+        """One transaction, so a kill, a power cut or a full disk keeps all that came before."""
+        with self._writing(), self.database:
+            self.database.executemany("INSERT INTO batches VALUES (?, ?, ?)", map(_row, batches))
+
+    def close(self) -> None:
+        self.database.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise OSError(f"cannot write to {self.path}: {error}") from error
+
+
+def _row(batch: Finished) -> tuple[str, bytes, int]:
+    troubles = list(batch.troubles.items())
+    jobs = json.dumps({"variant": batch.variant, "seeds": list(batch.seeds), "troubles": troubles})
+    results = batch.rows.astype("<f8").tobytes()
+    return jobs, results, zlib.crc32(jobs.encode() + results)
 
 
 def read(folder: str | os.PathLike[str]) -> tuple[Design, JobResults]:
     path = Path(folder).expanduser()
     if not (path / RECORD).is_file():
         raise ValueError(f"{path} holds no comparison: there is no {RECORD} in it")
-    with opened(path / RECORD) as record:
-        variants = [Variant(**variant) for variant in record["design"]["variants"]]
-        design = Design(**record["design"] | {"variants": variants})
-        return design, journal.read(path / Path(record["journal"]).name)
+    try:
+        with opened(path / RECORD) as record:
+            journal = path / Path(record["journal"]).name
+            is_format_1 = journal.suffix == ".log"
+            design = _design(_migrated(record["design"]) if is_format_1 else record["design"])
+            batches = _format_1_batches(journal) if is_format_1 else _journal_batches(journal)
+            return design, _results(design, batches)
+    except ValueError as error:
+        raise ValueError(f"cannot open {path / RECORD}: {error}") from error
+
+
+def _journal_batches(path: Path) -> Iterator[Finished]:
+    """SQLite does not notice a changed byte in a row. The checksum does, and its jobs run again."""
+    address = f"{path.absolute().as_uri()}?mode=rw"  # Rolls back what a killed writer left.
+    try:
+        with closing(sqlite3.connect(address, _BUSY_SECONDS, uri=True)) as database:
+            query = "SELECT CAST(jobs AS BLOB), results, checksum FROM batches ORDER BY rowid"
+            rows = database.execute(query).fetchall()
+    except sqlite3.Error as error:
+        raise ValueError(f"its journal {path.name} cannot be read: {error}") from error
+    for jobs, results, checksum in rows:
+        if zlib.crc32(jobs + results) == checksum:
+            yield _batch(jobs, results, len(COLUMNS))
+
+
+def _batch(jobs: bytes, results: bytes, n_columns: int) -> Finished:
+    record = json.loads(jobs)
+    stored = np.frombuffer(results, "<f8").reshape(len(record["seeds"]), -1, n_columns)
+    rows = blank(*stored.shape[:2])
+    rows[..., :n_columns] = stored
+    troubles = {seed: Trouble(*trouble) for seed, trouble in record["troubles"]}
+    return Finished(record["variant"], record["seeds"], rows, troubles)
+
+
+def _results(design: Design, batches: Iterable[Finished]) -> JobResults:
+    outcomes = JobResults()
+    for batch in batches:
+        if batch.variant >= len(design.variants) or batch.rows.shape[1] != len(design.marks):
+            raise ValueError("its variants or marks are not those of the jobs in its journal")
+        outcomes.add(batch)
+    return outcomes
+
+
+def _design(record: Mapping[str, Any]) -> Design:
+    """The file is meant to be read, so it may have been edited."""
+    variants = [_built(Variant, variant) for variant in record["variants"]]
+    design: Design = _built(Design, {**record, "variants": variants})
+    measures = ["value", "error"] + ["gap"] * (design.optimal_value is not None)
+    marks = design.marks
+    checks = {
+        "kind": design.kind in ("model", "log", "simulator", "env"),
+        "variants": variants and all(type(x) is str for v in variants for x in v.taken.values()),
+        "seeds": 0 < design.seeds <= MOST_JOBS,
+        "marks": marks and all(type(x) is int and x > 0 for x in marks) and marks == sorted(marks),
+        "measures": design.measures and all(measure in measures for measure in design.measures),
+        "request": "methods" in design.request,
+        "source": "problem" in design.source,
+    }
+    for name, is_valid in checks.items():
+        if not is_valid:
+            raise ValueError(f"it has invalid {name}")
+    return design
+
+
+def _built(cls: type, fields: Mapping[str, Any]) -> Any:
+    for name, hint in get_type_hints(cls).items():
+        kind, value = {Mapping: dict, Sequence: list}.get(get_origin(hint), hint), fields[name]
+        if not isinstance(value, kind) and not (type(value) is int and isinstance(0.0, kind)):
+            raise ValueError(f"its {name} cannot be {value!r}")
+    return cls(**fields)
+
+
+def _migrated(design: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 did not record how a variant samples, or whether it plans."""
+    variants = [
+        {
+            **old,
+            "sampling": sampling_of(old["method"], old["taken"], old["settings"], old["one_pass"]),
+            "plans": old["method"] in PLANNERS,
+        }
+        for old in design["variants"]
+    ]
+    return {**design, "variants": variants}
+
+
+def _format_1_batches(path: Path) -> Iterator[Finished]:
+    """A line for each batch, without updates. One that was cut short fails its checksum."""
+    for line in path.read_bytes().splitlines():
+        checksum, _, body = line.partition(b"\t")
+        if body and checksum == b"%08x" % zlib.crc32(body):
+            jobs, results = body.split(b"\t")
+            yield _batch(jobs, base64.b64decode(results), UPDATES)

@@ -3,23 +3,38 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from retroq.experiments.design import FIRST_TUNING_SEED, Design
-from retroq.experiments.ranking import STEPS, TIME, Estimated, Field
+from retroq.experiments.ranking import (
+    MOST_PLOTTED,
+    STEPS,
+    TIME,
+    ComparisonData,
+    Estimated,
+    Field,
+    same_updates,
+)
 from retroq.experiments.results import Trouble
 from retroq.experiments.statistics import FEWEST_SEEDS
 from retroq.problems.labels import brief
-from retroq.reports.text import Facts, aligned, figure, strict
-
-if TYPE_CHECKING:
-    from retroq.experiments.comparison import Comparison
+from retroq.reports.text import Facts, aligned, figure
 
 TextTable = tuple[Sequence[str], list[Sequence[str]]]
 _MOST_ROWS = 40
 _MOST_TROUBLES = 8
+_MOST_GROUPS = 4
+_SAMPLING = {
+    "trajectory": "trajectories",
+    "iid": "i.i.d. pairs from a generative model",
+    "every pair in turn": "every pair in turn from a generative model",
+}
+_LOG_SAMPLING = {
+    "trajectory": "the log's episodes",
+    "iid": "i.i.d. rows of the log",
+    "whole log": "the whole log at once",
+}
 
 
 def scored_measures(field: Field) -> list[str]:
@@ -62,13 +77,13 @@ def _listed(labels: Sequence[str]) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
-def verdict(comparison: "Comparison") -> str:
+def verdict(comparison: ComparisonData) -> str:
     field, design = comparison.finals, comparison.design
     said = []
     if not comparison.finished:
         said.append(f"Stopped after {len(comparison.outcomes.rows):,} of {design.n_jobs:,} jobs.")
     if field.seeds:
-        said += [_on_the_measure(field), _on_speed(field)]
+        said += [_on_the_measure(field), _on_speed(field), _on_updates(field), _on_sampling(field)]
     for tuning, phase in (False, "jobs"), (True, "tuning jobs"):
         ran = sum((seed >= FIRST_TUNING_SEED) == tuning for _, seed in comparison.outcomes.rows)
         counts = Counter(trouble.status for _, trouble in _troubles(comparison, tuning))
@@ -114,14 +129,52 @@ def _on_speed(field: Field) -> str:
         return ""
     steps = [number(found.value, STEPS) for found in field.standings(STEPS)]
     quick, slow = (brief(field.labels[place]) for place in (order[0], slower[0]))
-    said = f"{quick} is clearly quicker than {slow} to reach {goal_of(field.design)}"
+    said = f"{quick} is clearly quicker than {slow} to reach and keep {threshold_of(field.design)}"
     if steps[slower[0]] != "never":
         return f"{said}: {steps[order[0]]} steps against {steps[slower[0]]}."
     missed = np.count_nonzero(np.isinf(field.final(STEPS)[slower[0]]))
     return f"{said}: {steps[order[0]]} steps, and on {missed:,} seeds the other never does."
 
 
-def goal_of(design: Design) -> str:
+def _on_updates(field: Field) -> str:
+    if len(field.variants) < 2:
+        return ""
+    if not field.updates_differ:
+        is_unrecorded = np.isnan(field.updates).any() and not field.outcomes.troubles
+        return "Their updates were not recorded, and may differ." * bool(is_unrecorded)
+    groups: dict[float, list[int]] = {}
+    for place in field.order(field.design.measure):
+        if not math.isnan(count := field.updates[place]):
+            key = next((known for known in groups if same_updates(known, count)), count)
+            groups.setdefault(key, []).append(place)
+    named = {_updates(field, places[0]): places for places in groups.values()}
+    return f"They differ in updates: {_by_group(field, named)}."
+
+
+def _updates(field: Field, place: int) -> str:
+    if field.plans[place]:
+        is_fitted = field.design.variants[field.variants[place]].method == "fitted"
+        return "none (fits all the data)" if is_fitted else "none (plans on counts)"
+    return "unknown" if math.isnan(count := field.updates[place]) else f"{count:,.0f}"
+
+
+def _on_sampling(field: Field) -> str:
+    if not field.sampling_differs:
+        return ""
+    words = _LOG_SAMPLING if field.design.kind == "log" else _SAMPLING
+    groups: dict[str, list[int]] = {}
+    for place in field.order(field.design.measure):
+        sampling = field.sampling[place]
+        groups.setdefault(words.get(sampling, sampling), []).append(place)
+    return f"They differ in sampling: {_by_group(field, groups)}."
+
+
+def _by_group(field: Field, groups: dict[str, list[int]]) -> str:
+    said = [f"{key} for {_listed([field.labels[at] for at in groups[key]])}" for key in groups]
+    return "; ".join(said[:_MOST_GROUPS] + ["others in the table"] * (len(said) > _MOST_GROUPS))
+
+
+def threshold_of(design: Design) -> str:
     assert design.threshold is not None
     side = "at least" if design.measure == "value" else "at most"
     what = _spoken(design, design.measure)
@@ -137,6 +190,10 @@ def standings(field: Field, measures: Sequence[str]) -> TextTable:
         if measure == STEPS:
             reached = np.isfinite(field.final(STEPS)).sum(axis=1)
             columns["Reached it"] = [f"{times:,} of {len(field.seeds):,}" for times in reached]
+    if field.updates_differ:
+        columns["Updates"] = [_updates(field, place) for place in range(len(field.variants))]
+    if field.sampling_differs:
+        columns["Sampling"] = field.sampling
     return list(columns), [[column[place] for column in columns.values()] for place in order]
 
 
@@ -150,20 +207,35 @@ def differences(field: Field) -> TextTable:
     is_few = len(field.seeds) < FEWEST_SEEDS and field.design.kind != "log"
     unclear = "too few seeds to tell" if is_few else "no clear difference"
     for measure in headline_measures(field.design):
-        for found in field.differences(measure)[: len(field.variants) - 1]:
+        for found in field.differences(measure)[: min(len(field.variants), _MOST_ROWS) - 1]:
             first, second = (brief(field.labels[place]) for place in found[:2])
             by = ranged(found.by, measure).replace("never", "inf")
             better = unclear if found.better is None else f"{first} is better"
+            if found.better is not None and (unequal := _unequal(field, *found[:2])):
+                better += f", with {unequal}"
             rows.append((name_of(field.design, measure), f"{first} − {second}", by, better))
     return ("Measure", "Pair", "Difference", "Finding"), rows
 
 
-def _troubles(comparison: "Comparison", tuning: bool) -> list[tuple[tuple[int, int], Trouble]]:
+def _unequal(field: Field, first: int, second: int) -> str:
+    """What else the first has than the second."""
+    said, (ours, theirs) = [], (field.updates[first], field.updates[second])
+    if not (math.isnan(ours + theirs) or same_updates(ours, theirs)):
+        if ours and theirs:
+            said.append(f"{figure(ours / theirs, 3)} times the updates")
+        else:
+            said.append("updates against none" if ours else "no updates")
+    return " and ".join(
+        said + ["other sampling"] * (field.sampling[first] != field.sampling[second])
+    )
+
+
+def _troubles(comparison: ComparisonData, tuning: bool) -> list[tuple[tuple[int, int], Trouble]]:
     found = sorted(comparison.outcomes.troubles.items())
     return [(job, trouble) for job, trouble in found if (job[1] >= FIRST_TUNING_SEED) == tuning]
 
 
-def troubles(comparison: "Comparison", tuning: bool = False) -> list[str]:
+def troubles(comparison: ComparisonData, tuning: bool = False) -> list[str]:
     """One line for each variant and kind of trouble."""
     grouped: dict[tuple[int, str], list[tuple[int, str]]] = {}
     for (variant, seed), trouble in _troubles(comparison, tuning):
@@ -187,21 +259,26 @@ def about(design: Design) -> Facts:
     rows += [("Steps", f"{design.marks[-1]:,}"), ("Seeds", seeds)]
     if design.optimal_value is not None:
         rows.append(("Optimal value", figure(design.optimal_value)))
-    return [*rows, ("Threshold", goal_of(design))] if design.threshold is not None else rows
+    return [*rows, ("Threshold", threshold_of(design))] if design.threshold is not None else rows
 
 
-def reading_of(comparison: "Comparison") -> str:
+def reading_of(comparison: ComparisonData) -> str:
     """How to read the figures."""
     said = "Figures are interquartile means over seeds, with 95% bootstrap intervals."
     if comparison.design.threshold is not None:
-        said += f" The threshold is checked at {len(comparison.design.marks)} points of each run."
+        said += (
+            f" The threshold is checked at {len(comparison.design.marks)} points of each run, and "
+            "counts from the point after which it stays met."
+        )
+    if len(comparison.finals.variants) > MOST_PLOTTED:
+        said += f" The curves are those of the best {MOST_PLOTTED}."
     if comparison.design.kind == "log":
         said += " Those of the estimated value include the uncertainty of the log itself."
     return said + " A job with no result counts as the worst." * bool(comparison.outcomes.troubles)
 
 
 TUNING_CAVEAT = (
-    "These are the seeds on which settings were picked, which flatters the best. The picks were "
+    "These are the seeds on which settings were picked, which favours the best. The picks were "
     "then scored on fresh seeds."
 )
 
@@ -213,9 +290,9 @@ def _as_lines(table: TextTable) -> str:
     return "\n".join(lines) if rows else ""
 
 
-def as_text(comparison: "Comparison") -> str:
+def as_text(comparison: ComparisonData) -> str:
     design, field, trial = comparison.design, comparison.finals, comparison.trials
-    blocks = [comparison.verdict, aligned(about(design))]
+    blocks = [verdict(comparison), aligned(about(design))]
     if field.seeds:
         blocks += [_as_lines(standings(field, [*headline_measures(design), "seconds"]))]
         blocks += [_as_lines(differences(field))]
@@ -224,25 +301,3 @@ def as_text(comparison: "Comparison") -> str:
     remarks = [*troubles(comparison), *troubles(comparison, tuning=True), *comparison.notes]
     blocks += ["\n".join([*remarks, reading_of(comparison)])]
     return "\n\n".join(filter(None, blocks))
-
-
-def as_json(comparison: "Comparison") -> dict[str, Any]:
-    design, variants = comparison.design, comparison.design.variants
-    failures = [
-        {"method": variants[variant].label, "seed": seed, **trouble._asdict()}
-        for (variant, seed), trouble in sorted(comparison.outcomes.troubles.items())
-    ]
-    names = ("gamma", "seeds", "measure", "threshold", "optimal_value")
-    return strict(
-        {
-            "problem": design.name,
-            "steps": design.marks[-1],
-            **{name: getattr(design, name) for name in names},
-            **{name: getattr(comparison, name) for name in ("finished", "winner", "verdict")},
-            "summary": comparison.summary.to_dicts(),
-            "differences": comparison.differences.to_dicts(),
-            "tuning": comparison.tuning.to_dicts(),
-            "failures": failures,
-            "notes": comparison.notes,
-        }
-    )

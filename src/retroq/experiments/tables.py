@@ -1,6 +1,7 @@
-"""A comparison as tidy Polars tables."""
+"""A comparison as tidy Polars tables, and as JSON."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,18 @@ import polars as pl
 
 from retroq.arrays import Array, Floats
 from retroq.experiments.design import FIRST_TUNING_SEED, Design
-from retroq.experiments.ranking import STEPS, TIME, Field, measured, to_threshold
-from retroq.experiments.results import COLUMNS, JobResults, Trouble
-from retroq.experiments.summary import scored_measures
+from retroq.experiments.ranking import (
+    STEPS,
+    TIME,
+    ComparisonData,
+    Field,
+    measured,
+    same_updates,
+    to_threshold,
+)
+from retroq.experiments.results import COLUMNS, UPDATES, JobResults, Trouble
+from retroq.experiments.summary import scored_measures, verdict
+from retroq.reports.text import strict
 
 _FINE = Trouble("finished", "")
 
@@ -21,8 +31,12 @@ def jobs_table(design: Design, outcomes: JobResults) -> pl.DataFrame:
     figures = {name: column[:, -1] for name, column in _figures(design, rows).items()}
     for name in (STEPS, TIME) if design.threshold is not None else ():
         figures[name] = to_threshold(design, rows, name)
+    counts = pl.Series("updates", rows[:, -1, UPDATES], nan_to_null=True).cast(pl.Int64)
+    sampling = [design.variants[variant].sampling for variant, _ in jobs]
     return _keys(design, jobs, 1).with_columns(
         pl.lit(design.marks[-1], pl.Int64).alias("steps"),
+        counts,
+        pl.Series("sampling", sampling, pl.String),
         *(pl.Series(name, column, nan_to_null=True) for name, column in figures.items()),
         pl.Series("status", [trouble.status for trouble in troubles], pl.String),
         pl.Series("message", [trouble.message or None for trouble in troubles], pl.String),
@@ -73,22 +87,64 @@ def standings_table(field: Field) -> pl.DataFrame:
         standings, scores = field.standings(measure), field.final(measure)
         for place in field.order(field.design.measure):
             lacking = np.count_nonzero(~np.isfinite(scores[place]))
-            records.append((measure, *standings[place], len(field.seeds), lacking))
+            terms = field.updates[place], field.sampling[place]
+            records.append((measure, *standings[place], len(field.seeds), lacking, *terms))
             places.append(field.variants[place])
     numbers = dict.fromkeys(("iqm", "low", "high"), pl.Float64)
     schema: Any = {"measure": pl.String, **numbers, "seeds": pl.Int64, "missing": pl.Int64}
+    schema |= {"updates": pl.Float64, "sampling": pl.String}
     figures = pl.DataFrame(records, schema, orient="row").fill_nan(None)
-    return _variants(field.design, np.array(places, np.int64)).hstack(figures)
+    return _variants(field.design, np.array(places, np.int64)).with_columns(figures)
 
 
 def differences_table(field: Field) -> pl.DataFrame:
     labels = field.labels
     records = [
-        (measure, labels[d.first], labels[d.second], *d.by, d.better is not None)
+        (
+            measure,
+            labels[d.first],
+            labels[d.second],
+            *d.by,
+            d.better is not None,
+            *_same(field, d.first, d.second),
+        )
         for measure in (scored_measures(field) if field.seeds else ())
         for d in field.differences(measure)
     ]
     names = dict.fromkeys(("measure", "first", "second"), pl.String)
     numbers = dict.fromkeys(("difference", "low", "high"), pl.Float64)
-    schema: Any = names | numbers | {"clear": pl.Boolean}
+    schema: Any = (
+        names | numbers | dict.fromkeys(("clear", "same_updates", "same_sampling"), pl.Boolean)
+    )
     return pl.DataFrame(records, schema, orient="row").fill_nan(None)
+
+
+def _same(field: Field, first: int, second: int) -> tuple[bool | None, bool]:
+    """Whether two variants have the same updates, if that is known, and the same sampling."""
+    counts = field.updates[first], field.updates[second]
+    updates = None if math.isnan(sum(counts)) else same_updates(*counts)
+    return updates, field.sampling[first] == field.sampling[second]
+
+
+def as_json(comparison: ComparisonData) -> dict[str, Any]:
+    design, variants = comparison.design, comparison.design.variants
+    failures = [
+        {"method": variants[variant].label, "seed": seed, **trouble._asdict()}
+        for (variant, seed), trouble in sorted(comparison.outcomes.troubles.items())
+    ]
+    names = ("gamma", "seeds", "measure", "threshold", "optimal_value")
+    return strict(
+        {
+            "problem": design.name,
+            "steps": design.marks[-1],
+            **{name: getattr(design, name) for name in names},
+            "finished": comparison.finished,
+            "winner": comparison.winner,
+            "verdict": verdict(comparison),
+            "summary": standings_table(comparison.finals).to_dicts(),
+            "differences": differences_table(comparison.finals).to_dicts(),
+            "tuning": standings_table(comparison.trials).to_dicts(),
+            "failures": failures,
+            "notes": comparison.notes,
+        }
+    )

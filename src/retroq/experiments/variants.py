@@ -1,10 +1,13 @@
 """From methods and a grid of settings to the distinct learners that they name."""
 
+import hashlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from retroq.learning.settings import Settings
 from retroq.learning.trainer import Trainer
@@ -13,6 +16,8 @@ from retroq.reports.commands import is_plain
 from retroq.reports.text import shown
 
 MOST_COMBINATIONS = 10_000
+PLANNERS = ("optimistic", "empirical", "cautious", "fitted")
+_SWEEPERS = ("phased", "primal-dual", "variance-reduced")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class Variant:
     one_pass: bool
     compiled: bool
     """Whether it learns without holding Python's lock."""
+    sampling: str
+    """How it gets its transitions: see `sampling_of`."""
+    plans: bool
+    """Whether it plans on all its data at once, and so makes no updates."""
 
     @property
     def label(self) -> str:
@@ -140,4 +149,20 @@ def _variant(name: str, trainer: Trainer, varied: Mapping[str, Any]) -> Variant:
         learner.default_steps(),
         learner.one_pass,
         learner.sampler.compiled and not calls_python,
+        sampling_of(learner.method, taken, given, learner.one_pass),
+        learner.method in PLANNERS,
     )
+
+
+def sampling_of(
+    method: str, taken: Mapping[str, Any], given: Mapping[str, Any], one_pass: bool
+) -> str:
+    """The `sampling` setting, unless that does not say it all. A checksum names a distribution."""
+    if one_pass:
+        return "whole log"
+    if method in _SWEEPERS:
+        return "every pair in turn"
+    if taken["sampling"] == "iid" and "distribution" in given:
+        weights = np.asarray(given["distribution"], float).tobytes()
+        return f"iid from distribution {hashlib.sha256(weights).hexdigest()[:4]}"
+    return str(taken["sampling"])

@@ -1,18 +1,17 @@
 """Running jobs. This is all that a thread, a process or a cluster's worker does."""
 
-import copy
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import TYPE_CHECKING
 
 from retroq.arrays import Floats
 from retroq.experiments.batched import BatchedRuns
 from retroq.experiments.design import Design
-from retroq.experiments.results import SECONDS, Batch, Finished, Trouble, blank
-from retroq.experiments.scoring import Judge
+from retroq.experiments.results import SECONDS, UPDATES, Batch, Finished, Trouble, blank
+from retroq.experiments.scoring import Interrupted, Scorer
 from retroq.experiments.variants import Variant
 from retroq.functions.learned import Learned
 from retroq.learning.divergence import Diverged
@@ -20,13 +19,12 @@ from retroq.learning.trainer import Trainer
 from retroq.problems.env import LiveEnv
 from retroq.problems.problem import Problem
 
+if TYPE_CHECKING:
+    from retroq.experiments.env_copies import EnvCopies
+
 _LONGEST_MESSAGE = 300
 _NETWORK_WARM_UP = 2000
 """JAX compiles at the first update, which waits for the buffer to fill."""
-
-
-class _Stopped(BaseException):
-    """Leaves a job between two chunks."""
 
 
 @dataclass(frozen=True)
@@ -36,37 +34,31 @@ class Workload:
     problem: Problem
     design: Design
     best_q: Floats | None
+    envs: "EnvCopies | None" = None
+    """Of a live env, which `problem` then lacks."""
 
-    @cached_property
-    def shares_env(self) -> bool:
-        """Whether jobs must take turns at one env, because it cannot be copied."""
-        if not isinstance(self.problem, LiveEnv):
-            return False
-        from gymnasium.vector import AsyncVectorEnv
+    @classmethod
+    def of(cls, problem: Problem, design: Design, best_q: Floats | None) -> "Workload":
+        if not isinstance(problem, LiveEnv):
+            return cls(problem, design, best_q)
+        from retroq.experiments.env_copies import EnvCopies
 
-        if isinstance(self.problem.env.unwrapped, AsyncVectorEnv):
-            return True  # A copy would close the pipes of the original.
-        try:
-            with _copied(self.problem):
-                return False
-        except Exception:
-            return True
+        envs = EnvCopies(problem.env, is_ours=design.source["problem"] is not None)
+        return cls(replace(problem, env=None), design, best_q, envs)
 
-    def fresh(self) -> AbstractContextManager[Problem]:
+    @property
+    def obstacle(self) -> str:
+        """Why the env cannot be copied, so that jobs must take turns on it. Empty if it can."""
+        return self.envs.obstacle if self.envs else ""
+
+    @contextmanager
+    def fresh(self) -> Iterator[Problem]:
         """A problem that no other job has touched. Wrappers may keep state across resets."""
-        if isinstance(self.problem, LiveEnv) and not self.shares_env:
-            return _copied(self.problem)
-        return nullcontext(self.problem)
-
-
-@contextmanager
-def _copied(problem: LiveEnv) -> Iterator[Problem]:
-    env = copy.deepcopy(problem.env)
-    try:
-        yield replace(problem, env=env)
-    finally:
-        with suppress(Exception):
-            env.close()
+        if self.envs and isinstance(self.problem, LiveEnv):
+            with self.envs.fresh() as env:
+                yield replace(self.problem, env=env)
+        else:
+            yield self.problem
 
 
 class Worker:
@@ -74,21 +66,21 @@ class Worker:
 
     def __init__(self, workload: Workload) -> None:
         self.workload, self.marks = workload, workload.design.marks
-        self.judge = Judge(workload.problem, workload.best_q, workload.design.episodes)
         self.stop = threading.Event()
-        self._sprints: dict[int, BatchedRuns | None] = {}
+        self.scorer = Scorer(workload.problem, workload.best_q, workload.design.episodes, self.stop)
+        self._batched: dict[int, BatchedRuns | None] = {}
 
     def run(self, batch: Batch) -> Finished:
         """The jobs of the batch, or those that were finished when `stop` was set."""
         variant = self.workload.design.variants[batch.variant]
-        if batch.variant not in self._sprints:
-            self._sprints[batch.variant] = self._prepare(variant)
-        seeds, sprint, began = batch.seeds, self._sprints[batch.variant], time.perf_counter()
+        if batch.variant not in self._batched:
+            self._batched[batch.variant] = self._prepare(variant)
+        seeds, batched, began = batch.seeds, self._batched[batch.variant], time.perf_counter()
         rows, troubles, done = blank(len(seeds), len(self.marks)), {}, 0
-        with suppress(_Stopped):
+        with suppress(Interrupted):
             while done < len(seeds):
-                group = slice(done, min(done + (sprint.at_once if sprint else 1), len(seeds)))
-                if sprint and sprint.run(seeds[group], self.judge, rows[group], self.stop):
+                group = slice(done, min(done + (batched.at_once if batched else 1), len(seeds)))
+                if batched and batched.run(seeds[group], self.scorer, rows[group], self.stop):
                     done = group.stop
                 for seed in seeds[done : group.stop]:
                     if trouble := self._attempt(variant, seed, rows[done]):
@@ -124,22 +116,24 @@ class Worker:
         held: list[Learned] = []
         rows[:] = float("nan")
         for index in range(len(self.marks) - 1 if variant.one_pass else 0, len(self.marks)):
-            if held and not self.judge.waits:
-                self.judge.along(trainer, [held.pop()], rows[index - 1 : index])
+            if held and not self.scorer.waits:
+                self.scorer.along(trainer, [held.pop()], rows[index - 1 : index])
             try:
                 learned, rows[index, SECONDS] = self._reach(trainer, self.marks[index])
             except Diverged as error:
-                self.judge.along(trainer, held, rows[index - len(held) : index])
+                self.scorer.along(trainer, held, rows[index - len(held) : index])
                 return Trouble("diverged", str(error))
             held.append(learned)
-        reason = self.judge.to_the_end(trainer, held, rows[-len(held) :])
+        updates = 0 if variant.plans else trainer.learner.updates()
+        rows[-1, UPDATES] = trainer.steps if updates is None else updates
+        reason = self.scorer.to_the_end(trainer, held, rows[-len(held) :])
         return Trouble("unscored", reason) if reason else None
 
     def _reach(self, trainer: Trainer, mark: int) -> tuple[Learned, float]:
         """What is learned by a mark, and the seconds that a run which ended there would take."""
         for _ in [0] if trainer.learner.one_pass else trainer.advance_to(mark):
             if self.stop.is_set():
-                raise _Stopped
+                raise Interrupted
         trainer.check()
         began = time.perf_counter()
         learned = trainer.learner.snapshot()()

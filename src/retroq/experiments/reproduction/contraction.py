@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from retroq.bounds import Chain, agarwal_constant, contraction_constant
 from retroq.experiments.reproduction import study as s
 from retroq.experiments.reproduction.misprints import plotted_constant, theorem1_constant
-from retroq.experiments.reproduction.sticky import ring, two_states
-from retroq.experiments.reproduction.study import Claim, Study, holds
+from retroq.experiments.reproduction.study import Claim, Study, holds, ring, two_states
 from retroq.problems.builtin import garnet
 from retroq.problems.linear_mdp import linear_mdp
 
@@ -83,8 +82,8 @@ def _figure(chain: Chain, points: int) -> Figure:
     figure, grid = s.canvas(
         "How much of the starting error does one window of replay remove?",
         "A window of L transitions, replayed with step size η, removes the share C/κ of the "
-        "squared error (κ says how rarely features are seen). Higher is a stronger promise. A "
-        "valid bound lies on or below the exact curve, and one below 0 promises nothing. Top: the "
+        "squared error (κ says how rarely features are seen). Higher is a stronger guarantee. A "
+        "valid bound lies on or below the exact curve, and one below 0 says nothing. Top: the "
         "small steps of Jiang, Li and Xue's Figure 1, on a scale that is compressed away from 0. "
         "Bottom: every step size.",
         2,

@@ -1,4 +1,4 @@
-"""Formulas exactly as printed, which are FALSE or promise nothing. They are here to be measured.
+"""Formulas exactly as printed, which are FALSE or are vacuous. They are here to be measured.
 
 Use `retroq.bounds` for the ones that hold.
 """
@@ -33,6 +33,6 @@ def lemma5_decay(eta: float, window: int, kappa: float, windows: int) -> float:
     return math.exp(-(eta * (4 - 2 * window) - eta**2 + 1) * windows * window / kappa)
 
 
-def algorithm1_update(q: float, goal: float, step_size: float) -> float:
+def algorithm1_update(q: float, target: float, step_size: float) -> float:
     """FALSE. Lee and He's Algorithm 1 prints a minus sign where their analysis has a plus."""
-    return q - step_size * (goal - q)
+    return q - step_size * (target - q)

@@ -8,9 +8,20 @@ import numpy as np
 
 from retroq.arrays import Floats
 from retroq.bounds import noise_floor, target_noise
+from retroq.exact.solve import solve
 from retroq.experiments.reproduction import study as s
-from retroq.experiments.reproduction.sticky import Sticky, ring, two_states
-from retroq.experiments.reproduction.study import Claim, Study, holds, seen, watch
+from retroq.experiments.reproduction.study import (
+    Claim,
+    Sticky,
+    Study,
+    holds,
+    ring,
+    seen,
+    two_states,
+    watch,
+)
+from retroq.problems.builtin import grid_world
+from retroq.problems.linear_mdp import linear_mdp
 from retroq.problems.mdp import MDP
 
 _ORDERS: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -24,17 +35,17 @@ _ORDERS: dict[str, tuple[str, str, dict[str, Any]]] = {
 }
 _ETA, _WINDOW = 0.3, 8
 _FROZEN = 10**15
-_DOUBT = 4
+_STANDARD_ERRORS = 4
 """A difference counts when it is so many standard errors."""
 
 
 class Errors(NamedTuple):
-    """Of Q(0) in the long run, for each setting."""
+    """Of Q(0) in the long run, for each setting, with standard errors."""
 
     bias: Floats
-    bias_doubt: Floats
+    bias_se: Floats
     size: Floats
-    size_doubt: Floats
+    size_se: Floats
 
 
 def study(quick: bool) -> Study:
@@ -51,7 +62,7 @@ def study(quick: bool) -> Study:
         4,
         7,
     )
-    claims = [_exact_bias(), _carries()]
+    claims = [_exact_bias(), _carries(), *_speed(2 if quick else 40)]
     for row, sticky in zip(grid, (two_states(), ring()), strict=True):
         found = {
             method: _errors(sticky, method, cases, 300 if quick else 2000) for method in _ORDERS
@@ -100,8 +111,8 @@ def _errors(sticky: Sticky, method: str, cases: list[tuple[float, int]], looks: 
         )
         errors[seed] = [q[0, 0] - sticky.mdp.expected_rewards[0, 0] for q in run][10:]
     size = np.sqrt(np.square(errors).mean(axis=1))
-    doubts = errors.std(axis=1), np.square(errors).std(axis=1) / (2 * size)
-    return Errors(errors.mean(axis=1), doubts[0] / looks**0.5, size, doubts[1] / looks**0.5)
+    deviations = errors.std(axis=1), np.square(errors).std(axis=1) / (2 * size)
+    return Errors(errors.mean(axis=1), deviations[0] / looks**0.5, size, deviations[1] / looks**0.5)
 
 
 def _draw(
@@ -115,8 +126,8 @@ def _draw(
 ) -> None:
     for method, errors in found.items():
         label, colour, marker = _ORDERS[method]
-        for axes, y, doubt in zip(pair, errors[0::2], errors[1::2], strict=True):
-            axes.errorbar(x, y[part], 2 * doubt[part], color=colour, label=label, **marker)
+        for axes, y, se in zip(pair, errors[0::2], errors[1::2], strict=True):
+            axes.errorbar(x, y[part], 2 * se[part], color=colour, label=label, **marker)
     pair[0].axhline(0, color="black", lw=0.6)
     pair[1].plot(x, floors[part], "--", color="black", label="bound for reverse order", lw=1)
     for axes in pair:
@@ -127,29 +138,29 @@ def _draw(
 
 def _claims(title: str, found: dict[str, Errors], floors: Floats, base: int) -> list[Claim]:
     reverse, forward, uniform = found.values()
-    worst = np.abs(reverse.bias / reverse.bias_doubt).max()
-    lead = (uniform.size - reverse.size) / np.hypot(uniform.size_doubt, reverse.size_doubt)
+    worst = np.abs(reverse.bias / reverse.bias_se).max()
+    lead = (uniform.size - reverse.size) / np.hypot(uniform.size_se, reverse.size_se)
     return [
         Claim(
             "Replay order",
             f"With {title}, reverse order has no bias at any η and L, and forward order has",
             f"Reverse is within {worst:.1f} standard errors of 0 in {len(floors)} settings; at "
             f"η={_ETA}, L={_WINDOW} forward is off by {forward.bias[base]:.3f}",
-            seen(worst < _DOUBT < forward.bias[base] / forward.bias_doubt[base]),
+            seen(worst < _STANDARD_ERRORS < forward.bias[base] / forward.bias_se[base]),
         ),
         Claim(
             "Noise floor",
             f"With {title}, reverse order's noise is at most σ√(η/(2−η))",
             f"It is {(reverse.size / floors).min():.2f} to {(reverse.size / floors).max():.2f} "
             "of that, with sampling error",
-            seen((reverse.size <= floors + _DOUBT * reverse.size_doubt).all()),
+            seen((reverse.size <= floors + _STANDARD_ERRORS * reverse.size_se).all()),
         ),
         Claim(
-            "RER Section 2",
-            f"With {title}, reverse order is more accurate than uniform replay",
-            f"Clearly so in {(lead > _DOUBT).sum()} of {len(lead)} settings; the median ratio of "
+            "Replay order",
+            f"With {title}, reverse order ends more accurate than uniform replay",
+            f"Clearly so in {(lead > _STANDARD_ERRORS).sum()} of {len(lead)} settings; the median ratio of "
             f"their errors is {np.median(reverse.size / uniform.size):.2f}",
-            seen((lead > _DOUBT).mean() > 0.5),
+            seen((lead > _STANDARD_ERRORS).mean() > 0.5),
         ),
     ]
 
@@ -160,8 +171,8 @@ def long_run_mean(backwards: bool) -> float:
     for path in itertools.product((0, 1), repeat=_WINDOW + 1):
         moves = list(itertools.pairwise(path))
         chance, q = math.prod(0.9 if a == b else 0.1 for a, b in moves) / 2, 0.0
-        for state, goal in reversed(moves) if backwards else moves:
-            q += _ETA * (goal - q) * (state == 0)
+        for state, target in reversed(moves) if backwards else moves:
+            q += _ETA * (target - q) * (state == 0)
         kept, added = kept + chance * (1 - _ETA) ** path[:-1].count(0), added + chance * q
     return added / (1 - kept)
 
@@ -174,6 +185,32 @@ def _exact_bias() -> Claim:
         f"Exactly, on two states: {reverse:.6f}; forward order settles on {forward:.6f}",
         holds(abs(reverse - 0.1) < 1e-12),
     )
+
+
+def _speed(seeds: int) -> list[Claim]:
+    """The paper's comparison: Algorithm 1 against uniform replay, with the same updates."""
+    marks, claims = np.arange(1, 21) * 1000, []
+    settings = {"replays": 8, "window": _WINDOW, "step_size": _ETA, "horizon": 100}
+    for title, mdp in ("a grid world", grid_world()), ("a linear MDP", linear_mdp()):
+        best = solve(mdp).q
+        for target, period in ("an online", 1), ("a frozen", 8 * _WINDOW):
+            errors = np.zeros((seeds, 2))
+            for seed, (column, method) in itertools.product(
+                range(seeds), enumerate(("rer", "replay"))
+            ):
+                run = np.array([*watch(mdp, method, seed, marks, period=period, **settings)])
+                errors[seed, column] = np.abs(run[:, mdp.available] - best[mdp.available]).mean()
+            ratio, low, high = s.with_interval(lambda x: x[:, 0].mean() / x[:, 1].mean(), errors)
+            claims.append(
+                Claim(
+                    "RER Section 2",
+                    f"On {title} with {target} target, reverse replay converges faster than uniform",
+                    f"With the same updates, its mean error over {marks[-1]:,} steps is {ratio:.2f} "
+                    f"({low:.2f} to {high:.2f}) times uniform replay's",
+                    seen(high < 1),
+                )
+            )
+    return claims
 
 
 def _carries() -> Claim:

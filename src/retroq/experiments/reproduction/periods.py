@@ -70,10 +70,10 @@ def _compare(title: str, mdp: MDP, steps: int, seeds: int, axes: Any) -> list[Cl
         Claim(
             "Periods",
             f"{title}: growing periods beat {name}",
-            f"Error {growing:.2g} against {rival:.2g}",
-            seen(growing < rival),
+            f"Error {growing:.2g} against {baseline:.2g}",
+            seen(growing < baseline),
         )
-        for name, rival in (
+        for name, baseline in (
             ("constant ones", constant),
             ("Q-learning with step 0.1", fixed),
             ("Q-learning with step 1/(1+(1−γ)n)", rescaled),

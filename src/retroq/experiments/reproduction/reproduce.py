@@ -26,7 +26,8 @@ Reverse Experience Replay*. Rows that name neither are RetroQ's corrections and 
 
 Each verdict is computed from the measurement beside it. A mathematical statement **holds** in the
 cases computed, or **does not hold**. An effect is **seen** or **not seen** on the problems run,
-which proves nothing about others."""
+which proves nothing about others. A paper's claim is judged against the paper's own baseline, with
+no margin of ours: only sampling error counts. Ranges are 95% bootstrap intervals over runs."""
 _QUICK = "This was a quick run. Its samples are too few to trust a verdict of seen or not seen."
 
 

@@ -1,7 +1,7 @@
-"""What the studies share: their results, a way to watch a run, and the look of a figure."""
+"""What the studies share: their results, their chains, a way to watch a run, and figures."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,37 @@ class Claim(NamedTuple):
 class Study(NamedTuple):
     claims: list[Claim]
     figure: Figure | None = None
+
+
+class Sticky(NamedTuple):
+    """A chain that mostly stays put, so that consecutive transitions are far from independent.
+
+    It has one action, no discount and a stationary start. The TD target is then just the reward,
+    and an episode of L steps is an independent stationary window.
+    """
+
+    title: str
+    mdp: MDP
+    features: Any
+
+
+def _model(moves: Floats, paid: Floats) -> MDP:
+    return MDP.from_arrays(moves[:, None], np.tile(paid, (len(paid), 1, 1)), gamma=0.0)
+
+
+def two_states() -> Sticky:
+    """It stays with chance 0.9, and entering state 1 pays 1."""
+    moves = np.array([[0.9, 0.1], [0.1, 0.9]])
+    return Sticky("a table on two states", _model(moves, np.array([0.0, 1.0])), "table")
+
+
+def ring() -> Sticky:
+    """Six states in a circle. It stays with chance 0.8, and pays most opposite state 0."""
+    angles, stay = np.arange(6) * np.pi / 3, np.eye(6)
+    moves = 0.8 * stay + 0.1 * (np.roll(stay, 1, axis=1) + np.roll(stay, -1, axis=1))
+    features = np.stack((np.ones(6), np.cos(angles), np.sin(angles)), axis=1) / np.sqrt(2)
+    model = _model(moves, (1 - np.cos(angles)) / 2)
+    return Sticky("3 features on six states", model, features[:, None])
 
 
 def holds(condition: Any) -> str:
@@ -58,6 +89,13 @@ def slope(x: Any, y: Any) -> float:
     known = np.isfinite(y)
     x, y = np.asarray(x)[known], np.asarray(y)[known]
     return float(np.polyfit(np.log(x), np.log(y), 1)[0]) if len(x) > 1 else np.nan
+
+
+def with_interval(statistic: Callable[[Floats], float], runs: Floats) -> tuple[float, float, float]:
+    """A statistic of independent runs, along the first axis, with its 95% bootstrap interval."""
+    picks = np.random.default_rng(0).integers(len(runs), size=(500, len(runs)))
+    low, high = np.percentile([statistic(runs[pick]) for pick in picks], [2.5, 97.5])
+    return statistic(runs), float(low), float(high)
 
 
 def canvas(title: str, caption: str, rows: int, columns: int, height: float) -> tuple[Figure, Any]:

@@ -11,6 +11,7 @@ from polars.testing import assert_frame_equal
 
 import retroq as rq
 from retroq.experiments.batched import BatchedRuns
+from retroq.experiments.tables import as_json
 
 
 def untimed(frame):
@@ -53,6 +54,7 @@ def test_each_job_is_the_run_that_learn_gives(lake):
         run = rq.learn(lake, row["method"], seed=row["seed"], steps=row["steps"])
         expected = run.value, run.gap, run.curve["error"][-1]
         assert (row["value"], row["gap"], row["error"]) == pytest.approx(expected, abs=1e-12)
+        assert row.get("updates", run.updates) == run.updates
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_an_env_that_cannot_be_copied_runs_on_one_core(vector):
     assert "cannot be copied" in str(found)
 
 
-def test_a_log_is_scored_as_learn_scores_it_and_seeds_do_not_shrink_its_doubt(log):
+def test_a_log_is_scored_as_learn_scores_it_and_seeds_do_not_shrink_its_interval(log):
     found = rq.compare(log, ["q", "cautious", "empirical"], seeds=6, steps=20_000)
     for method, steps in ("q", 20_000), ("cautious", None):
         estimate = rq.learn(log, method, seed=1, steps=steps).estimate
@@ -132,6 +134,7 @@ def test_a_log_is_scored_as_learn_scores_it_and_seeds_do_not_shrink_its_doubt(lo
         standing = found.summary.filter(method=method, measure="value").row(0, named=True)
         assert standing["high"] - standing["low"] > 0.8 * (estimate.high - estimate.low)
     assert found.winner is None and "the log cannot tell" in found.verdict
+    assert "the log's episodes for q" in found.verdict and "the whole log" in found.verdict
 
 
 def test_a_log_that_cannot_score_a_policy_says_why():
@@ -169,14 +172,47 @@ def test_methods_may_bring_their_own_names_and_settings(lake):
     assert found.table["error"].to_list() == [run.curve["error"][-1] for run in runs]
 
 
-def test_steps_to_a_threshold_count_the_seeds_that_never_get_there(lake):
+def test_steps_to_a_threshold_are_those_after_which_it_stays_met(lake):
     found = rq.compare(lake, ["q"], seeds=24, steps=10_000, threshold=0.05)
-    firsts = dict(
-        found.curves.filter(pl.col("gap") <= 0.05).group_by("seed").min()["seed", "steps"].rows()
+    since, first = dict.fromkeys(range(24), np.inf), dict.fromkeys(range(24), np.inf)
+    for seed, steps, gap in found.curves["seed", "steps", "gap"].rows():
+        since[seed] = min(since[seed], steps) if gap <= 0.05 else np.inf
+        first[seed] = min(first[seed], since[seed])
+    never = list(since.values()).count(np.inf)
+    assert since != first and 0 < never < 24
+    assert found.table["steps_to_threshold"].to_list() == list(since.values())
+    assert found.summary.filter(measure="steps_to_threshold")["missing"].item() == never
+
+
+def test_differences_in_updates_and_sampling_are_shown_everywhere(lake):
+    found = rq.compare(lake, ["q", "rer", "phased", "empirical"], seeds=2, steps=1600)
+    expected = {
+        ("q", 1600, "trajectory"),
+        ("rer", 6400, "trajectory"),
+        ("phased", 1600, "every pair in turn"),
+        ("empirical", 0, "trajectory"),
+    }
+    for table in found.table, found.summary, pl.DataFrame(as_json(found)["summary"]):
+        assert set(table["method", "updates", "sampling"].rows()) == expected
+    for words in "6,400 for rer", "none (plans on counts) for empirical", "model for phased":
+        assert words in found.verdict
+    assert all(
+        word in text
+        for text in (str(found), found._repr_html_())
+        for word in ("Updates", "Sampling")
     )
-    assert 0 < len(firsts) < 24
-    assert found.table["steps_to_threshold"].to_list() == [firsts.get(s, np.inf) for s in range(24)]
-    assert found.summary.filter(measure="steps_to_threshold")["missing"].item() == 24 - len(firsts)
+    for row in found.differences.rows(named=True):
+        pair = {row["first"], row["second"]}
+        assert row["same_updates"] == (pair == {"q", "phased"})
+        assert row["same_sampling"] == ("phased" not in pair)
+
+
+def test_equal_terms_go_unremarked_and_other_distributions_do_not(lake):
+    fair = rq.compare(lake, ["q", "rer"], seeds=2, steps=1600, replay_ratio=1)
+    assert "differ in" not in fair.verdict and "Updates" not in str(fair)
+    weights = lake.available * np.arange(1, 5)
+    methods = {"q": {}, "tilted": {"method": "q", "distribution": weights}}
+    assert "differ in sampling" in rq.compare(lake, methods, steps=9, sampling="iid").verdict
 
 
 def test_a_diverged_method_is_reported_and_loses(lake):

@@ -70,6 +70,8 @@ def test_a_quick_run_writes_the_figures_and_the_table(tmp_path, capsys):
     assert len(figures) == 5
     assert all(imread(tmp_path / name).std() > 0.05 for name in figures)
     assert (tmp_path / "notes.txt").read_text() == "mine"
+    (table_1,) = (claim for claim in claims if claim["source"] == "PQ Table 1")
+    assert "step 1/n" in table_1["claim"] and table_1["verdict"] == "seen"
     failed = [claim["source"] for claim in claims if claim["verdict"] == "does not hold"]
     assert sorted(failed) == [
         "PQ Algorithm 1",

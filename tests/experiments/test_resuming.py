@@ -1,8 +1,13 @@
 import json
 import os
+import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
+import threading
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,7 +15,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import retroq as rq
-from retroq.experiments import storage, worker
+from retroq.experiments import worker
 from retroq.experiments.compare import Stopped
 
 TERMS = {"methods": ["q", "rer"], "seeds": 12, "steps": 3000, "grid": {"window": [2, 8]}}
@@ -25,7 +30,8 @@ def assert_same(a, b):
 @pytest.fixture(autouse=True)
 def no_pages(monkeypatch):
     """Drawing the figure would take most of each test's time."""
-    monkeypatch.setattr(storage, "publish", lambda path, comparison: None)
+    monkeypatch.setattr("retroq.experiments.compare.publish", lambda path, comparison: None)
+    monkeypatch.setattr("retroq.experiments.comparison.publish", lambda path, comparison: None)
 
 
 @pytest.fixture
@@ -55,7 +61,7 @@ from retroq.experiments import worker
 
 folder, terms = sys.argv[1], json.loads(sys.argv[2])
 rq.compare("grid", **terms | {"seeds": 1})
-run, rng, sittings = worker.Worker.run, random.Random(0), []
+run, rng, attempts = worker.Worker.run, random.Random(0), []
 
 def slow(self, batch):
     os.write(writer, "".join(f"{batch.variant} {seed}," for seed in batch.seeds).encode())
@@ -63,13 +69,13 @@ def slow(self, batch):
     return dataclasses.replace(run(self, batch), seconds=seconds)
 
 worker.Worker.run = slow
-for sitting in range(20):
+for attempt in range(20):
     reader, writer = os.pipe()
     if not (child := os.fork()):
         rq.compare("grid", **terms, resume=folder, workers=2)
         os._exit(0)
     os.close(writer)
-    begun = os.read(reader, 1) if sitting % 2 else b""
+    begun = os.read(reader, 1) if attempt % 2 else b""
     time.sleep(rng.uniform(0, 0.15 if begun else 0.03))
     os.kill(child, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -77,8 +83,8 @@ for sitting in range(20):
         begun = [list(map(int, item.split())) for item in (begun + pipe.read()).split(b",")[:-1]]
     exists = os.path.exists(folder + "/comparison.json")
     done = list(rq.Comparison.load(folder).outcomes.rows) if exists else []
-    sittings.append([status, begun, done])
-print(json.dumps(sittings))
+    attempts.append([status, begun, done])
+print(json.dumps(attempts))
 """
 
 
@@ -94,7 +100,7 @@ def test_twenty_kills_lose_and_repeat_no_finished_job(tmp_path, started):
     resumed = rq.compare("grid", resume=tmp_path)
     assert 0 < len(finished) == 480 - len(started) < 480
     assert_same(resumed, rq.compare("grid", **terms))
-    assert len(list(tmp_path.iterdir())) == 3
+    assert len([*tmp_path.glob("jobs-*.sqlite"), *tmp_path.glob(".*")]) == 1
 
 
 def test_ctrl_c_keeps_the_finished_jobs(tmp_path, whole, started):
@@ -113,12 +119,85 @@ def test_ctrl_c_keeps_the_finished_jobs(tmp_path, whole, started):
         assert 0 < len(started) == 48 - len(part.table) < 48
 
 
+def test_ctrl_c_does_not_wait_for_a_step_that_hangs():
+    released, stepped = threading.Event(), threading.Event()
+
+    def step(state, action, rng):
+        if threading.current_thread() is not threading.main_thread() and not released.is_set():
+            signal.raise_signal(signal.SIGINT)
+            released.wait(60)
+            stepped.set()
+        return 0, 0.0, True
+
+    with pytest.raises(Stopped):
+        rq.compare(rq.Simulator(step, states=1, actions=2, gamma=0.9), ["q"], steps=9, workers=1)
+    assert not stepped.is_set()
+    released.set()
+
+
+def test_the_journal_can_be_read_while_it_is_written(tmp_path):
+    seen = []
+
+    def look(done, total):
+        seen.append(len(rq.Comparison.load(tmp_path).outcomes.rows) - done)
+
+    rq.compare("grid", **TERMS, out=tmp_path, progress=look)
+    assert len(seen) > 2 and min(seen) == 0
+    with closing(sqlite3.connect(next(tmp_path.glob("jobs-*")))) as database:
+        (jobs,) = database.execute("SELECT sum(json_array_length(jobs, '$.seeds')) FROM batches")
+    assert jobs == (48,)
+
+
+def test_format_1_opens_whole_and_resumes(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "results/format1/comparison", tmp_path / "old")
+    old = rq.Comparison.load(tmp_path / "old")
+    assert old.table.select("updates", "sampling").rows() == [(None, "trajectory")] * 4
+    assert "updates were not recorded" in old.verdict
+    fresh = rq.compare("chain", ["q", "rer"], seeds=3, steps=200, points=2)
+    assert_frame_equal(
+        old.curves.drop("seconds"), fresh.curves.filter(pl.col("seed") < 2).drop("seconds")
+    )
+    rq.compare("chain", resume=tmp_path / "old", seeds=3)
+    updates = rq.Comparison.load(tmp_path / "old").table["updates"]
+    assert updates.to_list() == [None, None, 200, None, None, 4 * 192]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda design: design.update(seeds="12"),
+        lambda design: design.update(seeds=0),
+        lambda design: design.update(marks=[3000]),
+        lambda design: design.update(measures=["fun"]),
+        lambda design: design.update(optimal_value=None),
+        lambda design: design.update(colour="red"),
+        lambda design: design.pop("gamma"),
+        lambda design: design["variants"].pop(),
+        lambda design: design["variants"][0].update(taken=3),
+    ],
+)
+def test_an_edited_record_is_named(tmp_path, whole, edit):
+    whole.save(tmp_path)
+    record = json.loads((file := tmp_path / "comparison.json").read_text())
+    edit(record["design"])
+    file.write_text(json.dumps(record))
+    with pytest.raises(ValueError, match=r"comparison\.json"):
+        rq.Comparison.load(tmp_path)
+
+
+def test_a_journal_that_is_no_database_is_named(tmp_path, whole):
+    whole.save(tmp_path)
+    (journal := next(tmp_path.glob("jobs-*"))).write_text("spilt " * 100)
+    with pytest.raises(ValueError, match=journal.name):
+        rq.Comparison.load(tmp_path)
+
+
 def test_a_full_disk_keeps_what_was_written(tmp_path, whole, started):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (16_384, limits[1]))
     try:
-        with pytest.raises(OSError):
+        with pytest.raises(OSError, match=r"jobs-\w+\.sqlite"):
             rq.compare("grid", **TERMS, out=tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -128,11 +207,11 @@ def test_a_full_disk_keeps_what_was_written(tmp_path, whole, started):
     assert 0 < kept == 48 - len(started) < 48
 
 
-def test_a_damaged_line_is_run_again(tmp_path, whole, started):
+def test_a_damaged_row_is_run_again(tmp_path, whole, started):
     whole.save(tmp_path)
     (journal,) = tmp_path.glob("jobs-*")
     damaged = bytearray(journal.read_bytes())
-    damaged[500] ^= 1
+    damaged[damaged.index(whole.outcomes.rows[0, 0][0].tobytes())] ^= 1
     journal.write_bytes(damaged)
     assert_same(rq.compare("grid", resume=tmp_path), whole)
     assert started and {label for label, _ in started} == {"q"}

@@ -1,3 +1,4 @@
+import string
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from retroq.experiments.statistics import interval, iqm, resampled
 @pytest.fixture(scope="module")
 def comparison_of():
     """A comparison whose methods ended with these values, a row for each."""
-    methods = {name: {"method": "q"} for name in "abc"}
+    methods = {name: {"method": "q"} for name in string.ascii_lowercase}
     design = rq.compare("chain", methods, seeds=1, steps=1, measure="value").design
 
     def build(values):
@@ -70,6 +71,13 @@ def test_of_methods_that_end_level_the_quicker_is_named():
     found = rq.compare("grid", methods, seeds=8, steps=300_000)
     assert found.table["gap"].max() == 0 and found.winner is None
     assert "fast is clearly quicker than slow" in found.verdict
+
+
+def test_among_many_methods_the_best_meets_each_other_and_ten_are_drawn(comparison_of):
+    found = comparison_of(np.arange(26.0)[:, None] + np.random.default_rng(6).random(6) / 2)
+    pairs = found.differences.filter(measure="value")["first", "second", "difference"].rows()
+    assert pairs == [("z", string.ascii_lowercase[25 - i], pytest.approx(i)) for i in range(1, 26)]
+    assert [line.label for line in found.charts[0].series] == list("zyxwvutsrq")
 
 
 def test_jobs_with_no_result_count_against_their_method(comparison_of):

@@ -68,13 +68,15 @@ class BatchedRuns:
     ) -> bool:
         """Fill the rows of all these seeds, unless one diverges or `stop` is set."""
         tables = np.empty((len(seeds), len(self.intervals), self.available.size))
+        seconds, updates = [], []
         for job, learner in enumerate(self._learners(seeds)):
             if stop.is_set():
                 return False
             began = perf_counter()
             self.loop(*_state(learner), self.intervals, learner.q.weights, tables[job])
-            rows[job, :, SECONDS] = (perf_counter() - began) * self.shares
-            rows[job, -1, UPDATES] = learner.updates()
+            seconds.append(perf_counter() - began)
+            updates.append(learner.updates())
+        rows[:, :, SECONDS], rows[:, -1, UPDATES] = np.outer(seconds, self.shares), updates
         try:
             divergence.check(np.abs(tables).max(), *self.scale, 0)
         except divergence.Diverged:

@@ -35,7 +35,7 @@ _ORDERS: dict[str, tuple[str, str, dict[str, Any]]] = {
 }
 _ETA, _WINDOW = 0.3, 8
 _FROZEN = 10**15
-_STANDARD_ERRORS = 4
+_Z = 4
 """A difference counts when it is so many standard errors."""
 
 
@@ -62,7 +62,7 @@ def study(quick: bool) -> Study:
         4,
         7,
     )
-    claims = [_exact_bias(), _carries(), *_speed(2 if quick else 40)]
+    claims = [_exact_bias(), _carries(), *_speed(quick)]
     for row, sticky in zip(grid, (two_states(), ring()), strict=True):
         found = {
             method: _errors(sticky, method, cases, 300 if quick else 2000) for method in _ORDERS
@@ -146,21 +146,21 @@ def _claims(title: str, found: dict[str, Errors], floors: Floats, base: int) -> 
             f"With {title}, reverse order has no bias at any η and L, and forward order has",
             f"Reverse is within {worst:.1f} standard errors of 0 in {len(floors)} settings; at "
             f"η={_ETA}, L={_WINDOW} forward is off by {forward.bias[base]:.3f}",
-            seen(worst < _STANDARD_ERRORS < forward.bias[base] / forward.bias_se[base]),
+            seen(worst < _Z < forward.bias[base] / forward.bias_se[base]),
         ),
         Claim(
             "Noise floor",
             f"With {title}, reverse order's noise is at most σ√(η/(2−η))",
             f"It is {(reverse.size / floors).min():.2f} to {(reverse.size / floors).max():.2f} "
             "of that, with sampling error",
-            seen((reverse.size <= floors + _STANDARD_ERRORS * reverse.size_se).all()),
+            seen((reverse.size <= floors + _Z * reverse.size_se).all()),
         ),
         Claim(
             "Replay order",
             f"With {title}, reverse order ends more accurate than uniform replay",
-            f"Clearly so in {(lead > _STANDARD_ERRORS).sum()} of {len(lead)} settings; the median ratio of "
+            f"Clearly so in {(lead > _Z).sum()} of {len(lead)} settings; the median ratio of "
             f"their errors is {np.median(reverse.size / uniform.size):.2f}",
-            seen((lead > _STANDARD_ERRORS).mean() > 0.5),
+            seen((lead > _Z).mean() > 0.5),
         ),
     ]
 
@@ -187,30 +187,34 @@ def _exact_bias() -> Claim:
     )
 
 
-def _speed(seeds: int) -> list[Claim]:
+def _speed(quick: bool) -> list[Claim]:
+    problems = [("a grid world", grid_world()), ("a linear MDP", linear_mdp())]
+    targets = [("a frozen", 8 * _WINDOW), ("an online", 1)]
+    cases = list(itertools.product(problems, targets))[: 1 if quick else None]
+    return [
+        _against_uniform(f"On {title} with {target} target", mdp, period, 2 if quick else 40)
+        for (title, mdp), (target, period) in cases
+    ]
+
+
+def _against_uniform(setting: str, mdp: MDP, period: int, seeds: int) -> Claim:
     """The paper's comparison: Algorithm 1 against uniform replay, with the same updates."""
-    marks, claims = np.arange(1, 21) * 1000, []
+    marks, best = np.arange(1, 21) * 1000, solve(mdp).q[mdp.available]
     settings = {"replays": 8, "window": _WINDOW, "step_size": _ETA, "horizon": 100}
-    for title, mdp in ("a grid world", grid_world()), ("a linear MDP", linear_mdp()):
-        best = solve(mdp).q
-        for target, period in ("an online", 1), ("a frozen", 8 * _WINDOW):
-            errors = np.zeros((seeds, 2))
-            for seed, (column, method) in itertools.product(
-                range(seeds), enumerate(("rer", "replay"))
-            ):
-                run = np.array([*watch(mdp, method, seed, marks, period=period, **settings)])
-                errors[seed, column] = np.abs(run[:, mdp.available] - best[mdp.available]).mean()
-            ratio, low, high = s.with_interval(lambda x: x[:, 0].mean() / x[:, 1].mean(), errors)
-            claims.append(
-                Claim(
-                    "RER Section 2",
-                    f"On {title} with {target} target, reverse replay converges faster than uniform",
-                    f"With the same updates, its mean error over {marks[-1]:,} steps is {ratio:.2f} "
-                    f"({low:.2f} to {high:.2f}) times uniform replay's",
-                    seen(high < 1),
-                )
-            )
-    return claims
+
+    def error(method: str, seed: int) -> float:
+        run = np.array([*watch(mdp, method, seed, marks, period=period, **settings)])
+        return float(np.abs(run[:, mdp.available] - best).mean())
+
+    errors = np.array([[error("rer", seed), error("replay", seed)] for seed in range(seeds)])
+    ratio, low, high = s.with_interval(lambda x: x[:, 0].mean() / x[:, 1].mean(), errors)
+    return Claim(
+        "RER Section 2",
+        f"{setting}, reverse replay converges faster than uniform replay",
+        f"With the same updates, its mean error over {marks[-1]:,} steps is {ratio:.2f} "
+        f"({low:.2f} to {high:.2f}) times as large",
+        seen(high < 1),
+    )
 
 
 def _carries() -> Claim:

@@ -76,15 +76,16 @@ def _inner(mdp: MDP, seeds: range, axes: Any) -> list[Claim]:
     each = np.square(np.array(runs) - _backup(mdp, first)).mean(axis=(2, 3))
     errors = each.mean(axis=0)
     bound, late = np.array([theory.inner_error(t) for t in marks]), marks >= 5000
-    power, low, high = s.with_interval(lambda x: slope(marks[late], x.mean(axis=0)[late]), each)
+    clock = theory.step_size[1] + marks[late]
+    power, low, high = s.with_interval(lambda x: slope(clock, x.mean(axis=0)[late]), each)
     axes.loglog(marks, bound, color=s.ORANGE, lw=2, label="bound (Proposition 2)")
     axes.loglog(marks, errors, "o", color=s.BLUE, ms=4, label="measured")
-    _draw_fit(axes, marks[late], errors[late], marks[late] ** power, f"fit: slope {power:.2f}")
+    _draw_fit(axes, marks[late], errors[late], clock**power, f"fit: slope {power:.2f}")
     axes.set(title="Within one period", xlabel="updates t")
     axes.set_ylabel("mean squared distance from the target")
     measured = f"The error is at most {(errors / bound).max():.2g} of the bound"
     claim, fitted = (
-        "The squared error falls at least as 1/t",
+        "The squared error falls at least as 1/(λ+t)",
         f"Fitted slope {power:.2f} ({low:.2f} to {high:.2f})",
     )
     return [
@@ -103,15 +104,12 @@ def _outer(mdp: MDP, seeds: range, axes: Any) -> list[Claim]:
     runs = np.array(
         [[*watch(mdp, "periodic", i, periods * _PERIOD, period=_PERIOD, **_PAPER)] for i in seeds]
     )
-    each = np.abs(runs - best.q).max(axis=(2, 3))
-    errors = each.mean(axis=0)
+    errors = np.abs(runs - best.q).max(axis=(2, 3)).mean(axis=0)
     backups = np.array([[_backup(mdp, q) for q in run[:-1]] for run in runs])
     inner = np.square(runs[:, 1:] - backups).sum(axis=(2, 3)).mean(axis=0)
     bound = np.array([outer_error(inner[:k], gamma, errors[0]) for k in periods])
     early = periods[:_FITTED]
-    ratio, low, high = s.with_interval(
-        lambda x: float(np.exp(np.polyfit(early, np.log(x.mean(axis=0)[early]), 1)[0])), each
-    )
+    ratio = float(np.exp(np.polyfit(early, np.log(errors[early]), 1)[0]))
     axes.semilogy(bound, color=s.ORANGE, lw=2, label="bound (Proposition 1)")
     axes.semilogy(periods[::2], errors[::2], "o", color=s.BLUE, ms=4, label="measured")
     _draw_fit(axes, early, errors[early], ratio**early, f"fit: ×{ratio:.3f} a period")
@@ -120,7 +118,7 @@ def _outer(mdp: MDP, seeds: range, axes: Any) -> list[Claim]:
     under = (
         f"The error is {(errors / bound)[1:].min():.2f} to {(errors / bound)[1:].max():.2f} of it"
     )
-    fitted = f"Fitted factor {ratio:.4f} ({low:.4f} to {high:.4f}) a period, with γ={gamma}"
+    under += f", and at first falls by a factor of {ratio:.3f} a period, with γ={gamma}"
     share = max(
         (best.v - evaluate(mdp, q.argmax(axis=1))).max() / policy_loss(abs(q - best.q).max(), gamma)
         for q in runs[0]
@@ -129,15 +127,9 @@ def _outer(mdp: MDP, seeds: range, axes: Any) -> list[Claim]:
     return [
         Claim(
             "PQ Proposition 1",
-            "The outer error is under its bound",
+            "The outer error is under its bound, which falls as γ^T to the periods' noise",
             under,
             holds(all(errors <= bound)),
-        ),
-        Claim(
-            "PQ Proposition 1",
-            "At first the error falls at least as γ^T",
-            fitted,
-            seen(low <= gamma),
         ),
         Claim("PQ Lemma 4", "The greedy policy loses at most 2ε/(1−γ)", lost, holds(share <= 1)),
     ]

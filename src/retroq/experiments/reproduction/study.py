@@ -101,7 +101,7 @@ def with_interval(statistic: Callable[[Floats], float], runs: Floats) -> tuple[f
 def canvas(title: str, caption: str, rows: int, columns: int, height: float) -> tuple[Figure, Any]:
     """A figure that explains itself, and its grid of axes."""
     figure = Figure((11, height), layout="constrained")
-    lines = textwrap.wrap(caption, 150)
+    lines = textwrap.wrap(caption, 142)
     # The blank lines keep room for the caption, which the layout does not see.
     figure.suptitle(title + "\n" * len(lines), x=0.01, ha="left", size=13, weight="bold")
     figure.text(0.01, 1 - 0.32 / height, "\n".join(lines), va="top", size=10, color=GREY)

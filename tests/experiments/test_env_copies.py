@@ -3,6 +3,7 @@ import importlib
 import os
 import shutil
 import sys
+import tempfile
 import threading
 import weakref
 
@@ -145,7 +146,7 @@ def test_processes_see_what_was_set_after_import_and_do_not_preallocate_a_gpu(
     assert "XLA_PYTHON_CLIENT_PREALLOCATE" not in os.environ
 
 
-@pytest.mark.parametrize("how", ["attribute", "inherited", "closure", "finaliser"])
+@pytest.mark.parametrize("how", ["attribute", "inherited", "closure", "finaliser", "temporary"])
 def test_the_folder_of_the_users_env_survives(tmp_path, how):
     (folder := tmp_path / "scratch").mkdir()
 
@@ -170,11 +171,17 @@ def test_the_folder_of_the_users_env_survives(tmp_path, how):
         def __del__(self):
             self._tidy()
 
-    env = {"attribute": Owner, "inherited": Heir, "closure": Enclosing}.get(how, Finalising)()
-    env.folder = str(folder)
+    class Temporary(Dial):
+        def close(self):
+            self.temporary.cleanup()
+
+    kinds = {"attribute": Owner, "inherited": Heir, "closure": Enclosing, "temporary": Temporary}
+    env = kinds.get(how, Finalising)()
+    env.folder, env.temporary = str(folder), tempfile.TemporaryDirectory(dir=folder)
     found = compared(gym.wrappers.TimeLimit(env, 5))
     gc.collect(1)
-    assert found.table["value"].to_list() == [1, 1] and folder.is_dir()
+    assert found.table["value"].to_list() == [1, 1] and os.path.isdir(env.temporary.name)
+    assert "copies would share" in str(found)
 
 
 def test_what_a_copy_opens_is_closed_and_no_copy_is_kept(tmp_path):
@@ -201,7 +208,7 @@ def test_what_a_copy_opens_is_closed_and_no_copy_is_kept(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_envs_made_from_an_id_are_all_closed(monkeypatch):
+def test_an_id_that_cannot_be_copied_is_made_and_closed_for_each_job(monkeypatch):
     made, closed = [], []
 
     class Locked(Dial):
@@ -216,4 +223,4 @@ def test_envs_made_from_an_id_are_all_closed(monkeypatch):
         gym.registry, "Locked-v0", gym.envs.registration.EnvSpec("Locked-v0", Locked)
     )
     assert not compared("Locked-v0").notes
-    assert len(made) > 2 and set(made) == set(closed)
+    assert len(made) > 2 and set(made[1:]) <= set(closed)

@@ -22,7 +22,6 @@ from retroq.experiments.scheduler import Scheduler
 from retroq.experiments.worker import Workload
 from retroq.io.load import load, reading_again, source_of
 from retroq.learning.settings import Options
-from retroq.problems.env import LiveEnv
 
 Folder = str | os.PathLike[str]
 
@@ -86,9 +85,7 @@ def compare(
         gamma = earlier.design.gamma if gamma is None else gamma
         reading = reading_again(problem, reading, earlier.design.source)
     loaded = load(problem, gamma, **reading)
-    with sharing_the_gpu(), ExitStack() as owned:
-        if isinstance(problem, str) and isinstance(loaded, LiveEnv):
-            owned.callback(loaded.env.close)
+    with sharing_the_gpu():
         workload = Workload.of(loaded, *designed(loaded, request, source_of(problem, reading)))
         outcomes = JobResults()
         if earlier:

@@ -33,7 +33,8 @@ class EnvCopies:
     """`is_ours` says that the env was made from its id, so that nobody has changed it since."""
 
     def __init__(self, env: Any, is_ours: bool) -> None:
-        self.original, self.spec, self.snapshot = env, None, None
+        self.original, self.snapshot = env, None
+        self.spec: Any = None
         self.obstacle = ""
         """Why jobs must take turns on the original, if they must."""
         try:
@@ -87,14 +88,14 @@ class _Snapshot:
         """Another process imports the env's modules afresh, without what was since set in them."""
         vars(self).update(state)
         for owner, name, value in self.variables:
-            if owner := sys.modules.get(owner) if isinstance(owner, str) else owner:
-                setattr(owner, name, value)
+            if target := sys.modules.get(owner) if isinstance(owner, str) else owner:
+                setattr(target, name, value)
 
     def load(self) -> Any:
         return _Unpickler(io.BytesIO(self.data), self.kept).load()
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, shared: dict[int, Any]) -> None:
         super().__init__(file)
         self.shared = shared
@@ -157,23 +158,30 @@ def _check_holds_nothing(parts: Iterable[Any]) -> None:
 
 def _held(owner: Any, method: str) -> str | None:
     """The name of something that a method may release: an attribute that is set, or a global."""
-    functions, seen = _definitions(type(owner), method), {method}
-    for function in functions:
-        if function.__module__.startswith("gymnasium."):  # It releases only what rendering opened.
-            functions += [] if "close" in seen else _definitions(type(owner), "close")
-            seen.add("close")
+    waiting, seen = [(owner, method)], set()
+    for holder, name in waiting:
+        if (id(holder), name) in seen:
             continue
-        outside = inspect.getclosurevars(function)
-        for name, value in {**outside.globals, **outside.nonlocals}.items():
-            if not callable(value) and not isinstance(value, ModuleType | logging.Logger):
-                return name
-        for name in sorted(_attributes_read(function.__code__) - seen):
-            seen.add(name)
-            functions += (methods := _definitions(type(owner), name))
-            value = inspect.getattr_static(owner, name, None)
-            is_empty = isinstance(value, int | list | dict | set | None) and not value
-            if not (methods or is_empty or isinstance(value, _ENVS)):
-                return name
+        seen.add((id(holder), name))
+        for function in _definitions(type(holder), name):
+            if function.__module__.startswith("gymnasium."):  # Only rendering opens anything.
+                waiting.append((holder, "close"))
+                continue
+            outside = inspect.getclosurevars(function)
+            for variable, value in {**outside.globals, **outside.nonlocals}.items():
+                if not callable(value) and not isinstance(value, ModuleType | logging.Logger):
+                    return variable
+            names = sorted(_attributes_read(function.__code__))
+            for attribute in names:
+                value = inspect.getattr_static(holder, attribute, None)
+                is_empty = isinstance(value, int | list | dict | set | None) and not value
+                if _definitions(type(holder), attribute):
+                    waiting.append((holder, attribute))
+                elif not (is_empty or isinstance(value, _ENVS)):
+                    delegated = [(value, x) for x in names if _definitions(type(value), x)]
+                    if not delegated or isinstance(value, os.PathLike):
+                        return attribute
+                    waiting += delegated
     return None
 
 

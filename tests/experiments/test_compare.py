@@ -71,7 +71,9 @@ def test_short_jobs_take_a_shortcut_that_changes_nothing(monkeypatch, settings):
     chances = np.random.default_rng(1).dirichlet(np.ones(9), (9, 3))
     mdp = rq.MDP.from_arrays(chances, chances[:, :, 0] - 1, 0.9, available=available)
     taken, run = [], BatchedRuns.run
-    monkeypatch.setattr(BatchedRuns, "run", lambda *given: taken.append(ran := run(*given)) or ran)
+    monkeypatch.setattr(
+        BatchedRuns, "run", lambda *given: taken.append((ran := run(*given)) is not None) or ran
+    )
     quick = rq.compare(mdp, {"q": settings}, seeds=9, steps=3000)
     monkeypatch.setattr(BatchedRuns, "suits", lambda *given: False)
     usual = rq.compare(mdp, {"q": settings}, seeds=9, steps=3000)

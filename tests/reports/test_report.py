@@ -13,11 +13,12 @@ import retroq as rq
 from retroq.api.assess import solved
 from retroq.cli.app import main
 from retroq.cli.options import literal
+from retroq.evaluation.evaluator import Findings
 from retroq.functions.learned import Learned
+from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
 from retroq.reports import commands, views
 from retroq.reports.markup import document
-from retroq.run import Known, ProblemInfo
 
 
 def words(page):
@@ -52,14 +53,14 @@ def test_the_map_of_a_plane_puts_high_values_at_the_top_right():
 
     simulator = rq.Simulator(print, states=Box(0, 1, (2,)), actions=3, gamma=0.9, start=[0, 0])
     learned = Learned(function=lambda point: np.array([0.5, point[0] - 0.4, point[1] - 0.3]))
-    marks = views.policy_map(rq.Run(ProblemInfo.of(simulator), learned, Known(), "q")).marks
+    marks = views.policy_map(rq.Run(ProblemInfo.of(simulator), learned, Findings(), "q")).marks
     assert [marks[0][0], marks[-1][0], marks[-1][-1]] == ["2", "0", "1"]
 
 
 def test_the_page_of_a_million_states_is_small():
     q = np.random.default_rng(0).random((10**6, 2))
     problem = ProblemInfo("large", "model", 0.9, Labels(range(10**6)), Labels(["x" * 10**6, "y"]))
-    page = rq.Run(problem, Learned(q, q.argmax(axis=1)), Known(1.0, 2.0), "q")._repr_html_()
+    page = rq.Run(problem, Learned(q, q.argmax(axis=1)), Findings(1.0, 2.0), "q")._repr_html_()
     assert len(page) < 20_000 and "1,000,000 states" in page
 
 
@@ -79,7 +80,7 @@ def test_pages_in_one_notebook_share_no_id_and_style_nothing_else(grid_run, awkw
 
 
 def test_a_document_forbids_loading_and_encodes_any_text(grid_run):
-    run = replace(grid_run, findings=Known(notes=("<b>\udcff",)))
+    run = replace(grid_run, findings=Findings(notes=("<b>\udcff",)))
     page = document("</title>\udcff", run._repr_html_()).encode().decode()
     assert "default-src 'none'" in page and "<title>&lt;/title&gt;\\udcff</title>" in page
     assert "<li>&lt;b&gt;\\udcff</li>" in page and "Certificate</h2>" not in page

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import retroq as rq
 from retroq.cli.app import COMMANDS, main
+from retroq.evaluation.evaluator import Findings
 from retroq.reports import summary
 from retroq.reports.commands import command_line, shell_join
 from retroq.reports.page import answer
 from retroq.reports.text import confidence, figures, printable
-from retroq.run import Known
 
 
 def number(text):
@@ -43,7 +43,7 @@ def test_rounding_is_no_gap(size):
 
 
 def test_rewards_that_cancel_leave_no_gap(grid_run):
-    run = replace(grid_run, findings=Known(0.3 - 0.1 - 0.2, 0.1 + 0.2 - 0.3))
+    run = replace(grid_run, findings=Findings(0.3 - 0.1 - 0.2, 0.1 + 0.2 - 0.3))
     assert number(dict(summary.worth(run))["Gap"]) == 0
 
 

@@ -23,7 +23,7 @@ def continued(
         was = before.get(name)
         if name in may_change or (name in before and _has_code(value) and _has_code(was)):
             merged[name] = value
-        elif not (same(value, was) or same(value, implied.get(name))):
+        elif digest(value) not in (digest(was), digest(implied.get(name))):
             raise ValueError(f"the {what} to resume has {name}={was!r}: leave it so")
     for name, value in merged.items():
         if _contains(value, lambda item: isinstance(item, Unsaved)):
@@ -31,12 +31,8 @@ def continued(
     return merged
 
 
-def same(a: Any, b: Any) -> bool:
-    """Whether two values are equal, also after one of them was saved and loaded."""
-    return bool(_digest(a) == _digest(b))
-
-
-def _digest(value: Any) -> Any:
+def digest(value: Any) -> Any:
+    """The same for equal values, also after one of them was saved and loaded."""
     arrays: dict[str, Any] = {}
     is_small = getattr(value, "size", 0) < 10_000 and not hasattr(value, "tocsr")
     encoded = encode(value.tolist() if is_small and hasattr(value, "tolist") else value, arrays)

@@ -66,5 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
     except (ValueError, OSError, MemoryError) as error:
-        say(f"retroq: {str(error) or 'out of memory'}")
+        say(
+            " ".join([f"retroq: {str(error) or 'out of memory'}", *getattr(error, "__notes__", ())])
+        )
         sys.exit(1 if isinstance(error, Diverged | MemoryError) else 2)

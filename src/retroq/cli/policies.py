@@ -1,6 +1,5 @@
 """The commands that make or judge one policy: learn, solve and evaluate."""
 
-import shlex
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -61,7 +60,9 @@ def learn(
                 **o.parsed(settings),
             )
     except Interrupted as interruption:
-        again = shlex.join(["retroq", "learn", problem, "--resume", str(out or resume)])
+        from retroq.reports.commands import shell_join
+
+        again = shell_join(["retroq", "learn", problem, "--resume", str(out or resume)])
         kept = f" Go on with: {again}" if out or resume else ""
         say(f"Stopped after {interruption.run.steps:,} steps.{kept}")
         show(interruption.run, json)

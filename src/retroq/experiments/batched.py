@@ -6,24 +6,22 @@ out by steps.
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from retroq.arrays import Floats, Ints
+from retroq.checks import Diverged
 from retroq.compiled import kernel
 from retroq.experiments.results import SECONDS, UPDATES
-from retroq.experiments.scoring import Scorer
-from retroq.experiments.variants import Variant
 from retroq.functions.table import Table
-from retroq.learning import divergence
 from retroq.learning.checkpoints import bytes_of
-from retroq.learning.composed import LoopLearner
 from retroq.learning.loop import iterate
 from retroq.learning.parts.draws import streams
 from retroq.learning.parts.targets import is_the_answer
+from retroq.learning.td import TDLearner
 from retroq.learning.trainer import Trainer
 from retroq.problems.mdp import MDP
 
@@ -36,55 +34,53 @@ _MOST_HELD = 100_000
 
 
 class BatchedRuns:
-    def __init__(self, sample: Trainer, variant: Variant, marks: Sequence[int]) -> None:
+    def __init__(
+        self, sample: Trainer, new_trainer: Callable[[int], Trainer], marks: Sequence[int]
+    ) -> None:
         learner: Any = sample.learner
-        self.mdp, self.variant = sample.problem, variant
+        self.sample, self.new_trainer = sample, new_trainer
         self.intervals = np.diff(marks, prepend=0)
         self.shares = np.array(marks) / marks[-1]
         self.loop = _run_job.specialised(
             *_state(learner), self.intervals, learner.q.weights, np.empty((2, 2))
         )
         self.available = learner.sampler.available
-        self.scale = learner.magnitude(), learner.sampler.largest_reward(), self.mdp.gamma
         self.at_once = max(1, _MOST_HELD // (len(marks) * self.available.size))
 
     @staticmethod
     def suits(sample: Trainer, marks: Sequence[int]) -> bool:
         """At γ = 1 a policy is more than the best action of each state."""
-        learner, problem, taken = sample.learner, sample.problem, sample.settings.taken
+        learner, problem, taken = sample.learner, sample.problem, sample.configuration.settings
         ratio = taken.get("replay_ratio", taken.get("replays", 1) * taken.get("window", 1))
         return (
             isinstance(problem, MDP)
             and problem.gamma < 1
-            and type(learner) is LoopLearner
+            and type(learner) is TDLearner
             and isinstance(learner.q, Table)
             and not is_the_answer(learner.target)
             and marks[-1] <= min(_MOST_STEPS, _MOST_UPDATES / ratio)
             and len(marks) * learner.size() <= 10 * _MOST_HELD
         )
 
-    def run(
-        self, seeds: Sequence[int], scorer: Scorer, rows: Floats, stop: threading.Event
-    ) -> bool:
-        """Fill the rows of all these seeds, unless one diverges or `stop` is set."""
+    def run(self, seeds: Sequence[int], rows: Floats, stop: threading.Event) -> Floats | None:
+        """The Q at each mark of each seed, or None if one diverges or `stop` is set."""
         tables = np.empty((len(seeds), len(self.intervals), self.available.size))
         seconds, updates = [], []
         for job, learner in enumerate(self._learners(seeds)):
             if stop.is_set():
-                return False
+                return None
             began = perf_counter()
             self.loop(*_state(learner), self.intervals, learner.q.weights, tables[job])
             seconds.append(perf_counter() - began)
             updates.append(learner.updates())
         rows[:, :, SECONDS], rows[:, -1, UPDATES] = np.outer(seconds, self.shares), updates
         try:
-            divergence.check(np.abs(tables).max(), *self.scale, 0)
-        except divergence.Diverged:
-            return False
+            self.sample.check(np.abs(tables).max())
+        except Diverged:
+            return None
         q = tables.reshape(-1, *self.available.shape)
         q[:, ~self.available] = -np.inf
-        scorer.exactly(q, q.argmax(axis=2), rows.reshape(len(q), -1))
-        return True
+        return q
 
     def _learners(self, seeds: Sequence[int]) -> Iterator[Any]:
         """A fresh learner for each seed. A small one is reset and used again, which is quicker."""
@@ -102,7 +98,7 @@ class BatchedRuns:
             yield learner
 
     def _learner(self, seed: int) -> Any:
-        return Trainer(self.mdp, self.variant.method, seed, self.variant.settings, False).learner
+        return self.new_trainer(seed).learner
 
 
 def _state(learner: Any) -> tuple[Any, ...]:

@@ -11,16 +11,19 @@ import numpy as np
 
 from retroq import interrupts
 from retroq.checks import count, given
+from retroq.evaluation.evaluator import Evaluator
 from retroq.experiments import storage
 from retroq.experiments.comparison import Comparison as Comparison
 from retroq.experiments.comparison import publish
-from retroq.experiments.design import continued, designed, reusable
+from retroq.experiments.design import Design, designed, request_to_resume, reusable
 from retroq.experiments.executors import Executor, local_executor, sharing_the_gpu
 from retroq.experiments.ranking import finalists
 from retroq.experiments.results import Batch, Finished, JobResults
 from retroq.experiments.scheduler import Scheduler
 from retroq.experiments.worker import Workload
+from retroq.io.folders import COMPARISON_FILES, OutputFolder, inputs_of
 from retroq.io.load import load, reading_again, source_of
+from retroq.learning.methods import Method
 from retroq.learning.settings import Options
 
 Folder = str | os.PathLike[str]
@@ -37,7 +40,7 @@ class Stopped(KeyboardInterrupt):
 
 def compare(
     problem: Any,
-    methods: Iterable[str] | Mapping[str, Mapping[str, Any]] | None = None,
+    methods: Iterable[str | Method] | Mapping[str, Mapping[str, Any] | Method] | None = None,
     *,
     seeds: int | None = None,
     steps: float | None = None,
@@ -61,7 +64,7 @@ def compare(
 ) -> Comparison:
     """Run each method on the seeds 0 to `seeds` − 1 (20 by default), as `learn` would.
 
-    `methods` lists names, or maps a name of yours to its own `method` and settings. `grid` maps
+    `methods` lists methods, or maps a name of yours to its own `method` and settings. `grid` maps
     settings to the values to try; each method's best is picked on other seeds, and then scored.
     `measure` ranks the methods: gap, value or error. `threshold` is a level of it to be reached.
     Each job is measured at so many `points`, on an env by playing so many `episodes`.
@@ -72,27 +75,31 @@ def compare(
     """
     terms = {"seeds": seeds, "steps": steps, "measure": measure, "threshold": threshold}
     grid = {k: _listed(v) for k, v in grid.items()} if isinstance(grid, Mapping) else grid
-    methods = [methods] if isinstance(methods, str) else _listed(methods)
+    methods = [methods] if isinstance(methods, str | Method) else _listed(methods)
     request = given(methods=methods, grid=grid, **terms, points=points, episodes=episodes)
     request |= given(**settings)
     reading = given(env_args=env_args, columns=columns, ends=ends, episode=episode)
     if workers is not None and cluster is not None:
         raise ValueError("a cluster brings its own workers: leave out `workers`")
     workers = None if workers is None else count("workers", workers, high=4096)
-    earlier, path = _opened(resume, out, overwrite, can_start=methods is not None)
-    if earlier:
-        request = continued(earlier.design, request)
-        gamma = earlier.design.gamma if gamma is None else gamma
-        reading = reading_again(problem, reading, earlier.design.source)
-    loaded = load(problem, gamma, **reading)
-    with sharing_the_gpu():
-        workload = Workload.of(loaded, *designed(loaded, request, source_of(problem, reading)))
-        outcomes = JobResults()
-        if earlier:
-            outcomes = reusable(earlier.design, workload.design, earlier.outcomes)
-        return _carry_out(
-            workload, outcomes, lambda n: _executor(workload, workers, cluster, n), path, progress
-        )
+    with ExitStack() as stack:
+        folder, inputs = None, inputs_of(problem, reading)
+        if isinstance(resume, str | os.PathLike):
+            out, overwrite = out or resume, overwrite or _goes_on_in(resume, out or resume)
+        if out is not None:
+            folder = stack.enter_context(OutputFolder(out, overwrite, COMPARISON_FILES, inputs))
+        if earlier := _opened(resume, can_start=methods is not None):
+            request = request_to_resume(earlier.design, request)
+            gamma = earlier.design.gamma if gamma is None else gamma
+            reading = reading_again(problem, reading, earlier.design.source)
+        evaluator = Evaluator(load(problem, gamma, **reading))
+        stack.enter_context(sharing_the_gpu())
+        design, declared = designed(evaluator, request, source_of(problem, reading))
+        workload = Workload.of(evaluator, design, declared)
+        outcomes = reusable(earlier.design, design, earlier.outcomes) if earlier else JobResults()
+        executor = _executor(workload, workers, cluster, max(1, design.n_jobs - len(outcomes.rows)))
+        comparison = Comparison(design, outcomes, [executor.note] * bool(executor.note), inputs)
+        return _carry_out(comparison, executor, folder, progress)
 
 
 def _listed(values: Any) -> Any:
@@ -100,26 +107,25 @@ def _listed(values: Any) -> Any:
     return [x.item() if isinstance(x, np.generic) else x for x in values] if is_list else values
 
 
-def _opened(
-    resume: Comparison | Folder | None, out: Folder | None, overwrite: bool, can_start: bool
-) -> tuple[Comparison | None, Path | None]:
-    """The comparison to go on from, and the folder to write to.
+def _goes_on_in(resume: Folder, out: Folder) -> bool:
+    source = Path(resume).expanduser()
+    return (source / storage.RECORD).exists() and source.resolve() == Path(
+        out
+    ).expanduser().resolve()
 
-    A folder that holds none yet starts one, so one command serves a job that may be restarted.
-    """
+
+def _opened(resume: Comparison | Folder | None, can_start: bool) -> Comparison | None:
+    """A folder that holds none yet starts one, so one command serves a job that is restarted."""
     if resume is None or isinstance(resume, Comparison):
-        return resume, None if out is None else storage.free_folder(out, overwrite)
-    source, target = Path(resume).expanduser(), Path(out or resume).expanduser()
-    if can_start and not (source / storage.RECORD).exists():
-        return None, storage.free_folder(target, overwrite)
-    is_same = source.resolve() == target.resolve()
-    return Comparison.load(source), storage.free_folder(target, overwrite or is_same)
+        return resume
+    is_empty = not (Path(resume).expanduser() / storage.RECORD).exists()
+    return None if can_start and is_empty else Comparison.load(resume)
 
 
 def _executor(workload: Workload, workers: int | None, cluster: Any, n_jobs: int) -> Executor:
     if cluster is not None and workload.obstacle:
         why = f"the env cannot be copied ({workload.obstacle})"
-        warnings.warn(f"{why}, so it runs here. For the cluster, give its id", stacklevel=5)
+        warnings.warn(f"{why}, so it runs here. For the cluster, give its id", stacklevel=3)
     if cluster is None or workload.obstacle:
         return local_executor(workload, workers, n_jobs)
     try:
@@ -129,9 +135,8 @@ def _executor(workload: Workload, workers: int | None, cluster: Any, n_jobs: int
     return Cluster(workload, cluster)
 
 
-def _missing(workload: Workload, outcomes: JobResults) -> list[Batch]:
+def _missing(design: Design, outcomes: JobResults) -> list[Batch]:
     """The jobs that can be run now. Those of a pick follow once its tuning is done."""
-    design = workload.design
     wanted = [(variant, design.tuning_seeds) for variant in design.tuned]
     wanted += [(variant, design.scoring_seeds) for variant in finalists(design, outcomes)]
     batches = [Batch(v, [s for s in seeds if (v, s) not in outcomes.rows]) for v, seeds in wanted]
@@ -139,13 +144,13 @@ def _missing(workload: Workload, outcomes: JobResults) -> list[Batch]:
 
 
 def _carry_out(
-    workload: Workload,
-    outcomes: JobResults,
-    start_executor: Callable[[int], Executor],
-    path: Path | None,
+    comparison: Comparison,
+    executor: Executor,
+    folder: OutputFolder | None,
     progress: Callable[[int, int], None] | None,
 ) -> Comparison:
-    design, journal = workload.design, None
+    """Run the jobs that the comparison lacks, and add them to it."""
+    design, outcomes, journal = comparison.design, comparison.outcomes, None
 
     def keep(batches: list[Finished]) -> None:
         batches = [batch for batch in batches if batch.seeds]
@@ -156,21 +161,19 @@ def _carry_out(
             if progress:
                 progress(min(len(outcomes.rows), design.n_jobs), design.n_jobs)
 
-    executor = start_executor(max(1, design.n_jobs - len(outcomes.rows)))
     with (
         interrupts.deferred() as stop,
         ExitStack() as files,
         closing(Scheduler(executor, len(design.marks), keep, stop)) as scheduler,
     ):
-        if path:
+        if folder:
             journal = files.enter_context(
-                closing(storage.Journal(storage.begin(path, design, outcomes)))
+                closing(storage.Journal(storage.begin(folder, design, outcomes)))
             )
-        while not stop.is_set() and (batches := _missing(workload, outcomes)):
+        while not stop.is_set() and (batches := _missing(design, outcomes)):
             scheduler.run(batches)
-    comparison = Comparison(design, outcomes, [executor.note] * bool(executor.note))
-    if path:
-        publish(path, comparison)
+    if folder:
+        publish(folder, comparison)
     if stop.is_set():
         raise Stopped(comparison)
     return comparison

@@ -1,7 +1,8 @@
 """What `compare` returns, and the tables, figure and page that are saved from it."""
 
 import os
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from retroq.experiments import storage, summary
 from retroq.experiments.ranking import ComparisonData
 from retroq.experiments.report import charts_of, grid_charts, report_of, title_of
-from retroq.io.folders import TABLES, staging
+from retroq.io.folders import COMPARISON_FILES, TABLES, OutputFolder
 from retroq.io.writing import write_csv
 from retroq.reports.charts import Chart
 from retroq.reports.markup import document
@@ -63,26 +64,22 @@ class Comparison(ComparisonData):
 
     @cached_property
     def charts(self) -> list[Chart]:
-        return charts_of(self.plotted)
+        return charts_of(self.finals)
 
     def plot(self, *, grid: bool = False) -> "Figure":
         """The learning curves with their bands, or with `grid` the results against a setting."""
         from retroq.reports.figures import figure_of
 
-        if grid:
-            return figure_of(self.design.name, grid_charts(self.trials))
-        shown, n_finalists = len(self.plotted.variants), len(self.finals.variants)
-        title = self.design.name + f": the best {shown} of {n_finalists}" * (shown < n_finalists)
-        return figure_of(title, self.charts)
+        return figure_of(self.design.name, grid_charts(self.trials) if grid else self.charts)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write to a folder, which must not hold a result unless `overwrite` is set."""
-        path = storage.free_folder(folder, overwrite)
-        storage.begin(path, self.design, self.outcomes)
-        publish(path, self)
+        with OutputFolder(folder, overwrite, COMPARISON_FILES, self.inputs) as out:
+            storage.begin(out, self.design, self.outcomes)
+            publish(out, self)
 
     def _repr_html_(self) -> str:
-        return report_of(self)
+        return report_of(self, self.charts)
 
     def __repr__(self) -> str:
         return f"Comparison({self.design.name!r}, {len(self.outcomes.rows):,} jobs)"
@@ -91,17 +88,16 @@ class Comparison(ComparisonData):
         return summary.as_text(self)
 
 
-def publish(path: Path, comparison: Comparison) -> None:
+def publish(folder: OutputFolder, comparison: Comparison) -> None:
     """The tables, the figure and the page, all of which follow from the journal."""
-    with staging(path, last="report.html") as draft:
-        for name in TABLES:
-            if not (frame := getattr(comparison, name)).is_empty():
-                frame.write_parquet(draft / f"{name}.parquet")
-                columns = {
-                    c.name: c.to_numpy() if c.dtype.is_float() else c.to_list() for c in frame
-                }
-                write_csv(draft / f"{name}.csv", columns)
-        if comparison.charts:
-            comparison.plot().savefig(draft / "figure.pdf")
-        page = document(title_of(comparison.design), report_of(comparison))
-        (draft / "report.html").write_text(page, encoding="utf-8")
+    writers: dict[str, Callable[[Path], object]] = {}
+    for name in TABLES:
+        if not (frame := getattr(comparison, name)).is_empty():
+            columns = {c.name: c.to_numpy() if c.dtype.is_float() else c.to_list() for c in frame}
+            writers[f"{name}.parquet"] = frame.write_parquet
+            writers[f"{name}.csv"] = partial(write_csv, columns=columns)
+    if comparison.charts:
+        writers["figure.pdf"] = comparison.plot().savefig
+    page = document(title_of(comparison.design), report_of(comparison, comparison.charts))
+    writers["report.html"] = lambda file: file.write_text(page, encoding="utf-8")
+    folder.write(writers)

@@ -1,27 +1,22 @@
 """What a comparison runs and how it ranks, as plain data, and what resuming may change in it."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from retroq.arrays import Floats
+from retroq.api.resuming import continued, digest
 from retroq.checks import choice, count, number
-from retroq.exact.empirical import empirical_plan
-from retroq.exact.evaluate import evaluate, where_reachable
-from retroq.exact.solve import solve, start_value
+from retroq.evaluation.evaluator import Evaluator
 from retroq.experiments.results import JobResults
 from retroq.experiments.variants import Variant, variants_of
-from retroq.io.records import Unsaved, encode
-from retroq.learning.representations import is_continuous
+from retroq.learning.methods import Method
 from retroq.problems.env import LiveEnv
 from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
 from retroq.problems.policies import uniform
 from retroq.problems.problem import Problem, identity
-from retroq.run import ProblemInfo
 
 SEEDS = 20
 MOST_JOBS = 1_000_000
@@ -85,28 +80,29 @@ class Design:
 
 
 def designed(
-    problem: Problem, request: Mapping[str, Any], source: Mapping[str, Any]
-) -> tuple[Design, Floats | None]:
-    """The design, and the Q against which errors are measured if there is one."""
-    seeds = count("seeds", request.get("seeds", SEEDS), high=MOST_JOBS)
+    evaluator: Evaluator, request: Mapping[str, Any], source: Mapping[str, Any]
+) -> tuple[Design, list[Method]]:
+    """The design, and the method of each of its variants."""
+    problem, seeds = evaluator.problem, count("seeds", request.get("seeds", SEEDS), high=MOST_JOBS)
     common = {name: value for name, value in request.items() if name not in OWN_ARGUMENTS}
-    variants = variants_of(problem, request.get("methods"), request.get("grid", {}), common)
-    best_q, optimal = _optimum(problem)
+    found = variants_of(problem, request.get("methods"), request.get("grid", {}), common)
+    variants, methods = [variant for variant, _ in found], [method for _, method in found]
+    best_q, optimal = evaluator.reference_q, evaluator.optimal_value
     measures = ["gap"] * (optimal is not None) + ["value"] + ["error"] * (best_q is not None)
     measures.insert(0, choice("measure", request.get("measure", measures[0]), measures))
-    subject, episodes = ProblemInfo.of(problem), request.get("episodes")
+    episodes = request.get("episodes")
     if episodes is not None and isinstance(problem, MDP | LogData):
-        raise ValueError(f"episodes would have no effect: a {subject.kind} is not played")
+        raise ValueError(f"episodes would have no effect: a {evaluator.kind} is not played")
     design = Design(
         problem.name,
-        subject.kind,
+        evaluator.kind,
         problem.gamma,
         identity(problem),
         variants,
         seeds,
         _marks(problem, variants, request.get("steps"), request.get("points")),
         list(dict.fromkeys(measures)),
-        _threshold(problem, measures[0], request.get("threshold"), optimal),
+        _threshold(evaluator, measures[0], request.get("threshold")),
         optimal,
         episodes if episodes is None else count("episodes", episodes, 2),
         request,
@@ -114,20 +110,7 @@ def designed(
     )
     if design.n_jobs > MOST_JOBS:
         raise ValueError(f"that makes {design.n_jobs:,} jobs, and the limit is {MOST_JOBS:,}")
-    return design, best_q
-
-
-def _optimum(problem: Problem) -> tuple[Floats | None, float | None]:
-    """A log has only the Q that its counts lead to, and so no optimal value."""
-    try:
-        if isinstance(problem, MDP):
-            best = solve(problem)
-            return where_reachable(problem, best.q), best.value
-        if isinstance(problem, LogData) and not is_continuous(problem):
-            return empirical_plan(problem.counts(), problem.gamma).q, None
-    except ValueError:  # The optimum is not finite. Policies can still be compared by value.
-        pass
-    return None, None
+    return design, methods
 
 
 def _marks(problem: Problem, variants: list[Variant], steps: Any, points: Any) -> list[int]:
@@ -148,7 +131,8 @@ def _marks(problem: Problem, variants: list[Variant], steps: Any, points: Any) -
     return [*sorted(mark for mark in rounded if 0 < mark < steps), steps]
 
 
-def _threshold(problem: Problem, measure: str, given: Any, optimal: float | None) -> float | None:
+def _threshold(evaluator: Evaluator, measure: str, given: Any) -> float | None:
+    problem, optimal = evaluator.problem, evaluator.optimal_value
     if given is not None:
         if isinstance(problem, LogData) and measure == "value":
             raise ValueError("a log is scored at the end only: a threshold needs measure='error'")
@@ -158,35 +142,25 @@ def _threshold(problem: Problem, measure: str, given: Any, optimal: float | None
         return None if passing is None else float(passing)
     if not isinstance(problem, MDP) or optimal is None or measure == "error":
         return None
-    scales = [scale for scale in (abs(optimal), optimal - _random_value(problem)) if scale > 0]
+    scales = [scale for scale in (abs(optimal), optimal - _random_value(evaluator)) if scale > 0]
     gap = float(f"{_NEAR * min(scales):.3g}") if 0 < min(scales, default=0) < np.inf else 0.0
     return gap if measure == "gap" else optimal - gap
 
 
-def _random_value(mdp: MDP) -> float:
+def _random_value(evaluator: Evaluator) -> float:
     """Where every policy earns nearly as much as the best, 5% of the optimum would be no test."""
-    chances = uniform(mdp.available)
     try:
-        return start_value(mdp, evaluate(mdp, chances))
+        return evaluator.value(uniform(evaluator.problem.available))
     except ValueError:
         return -np.inf
 
 
-def continued(earlier: Design, request: Mapping[str, Any]) -> dict[str, Any]:
-    """The earlier request, with whatever is given now."""
-    merged = {**earlier.request, **request}
-    if request.get("measure", earlier.measure) != earlier.measure and "threshold" not in request:
-        merged.pop("threshold", None)  # It was a level of the earlier measure.
-    for name, value in merged.items():
-        if _is_unsaved(value):
-            raise ValueError(f"the comparison to resume had your own function in {name}: give it")
-    return merged
-
-
-def _is_unsaved(value: Any) -> bool:
-    if isinstance(value, Mapping | list):
-        return any(map(_is_unsaved, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, Unsaved)
+def request_to_resume(earlier: Design, request: Mapping[str, Any]) -> dict[str, Any]:
+    """The earlier request, with whatever is given now. `reusable` checks what that changes."""
+    before = dict(earlier.request)
+    if request.get("measure", earlier.measure) != earlier.measure:
+        before.pop("threshold", None)  # It was a level of the earlier measure.
+    return continued(before, request, "comparison", request, {})
 
 
 def reusable(earlier: Design, design: Design, outcomes: JobResults) -> JobResults:
@@ -213,15 +187,8 @@ def _terms(design: Design) -> dict[str, Any]:
         "points": list(design.marks),
         "episodes": design.episodes,
         "methods or settings": [
-            (variant.label, variant.method, {k: _digest(v) for k, v in variant.settings.items()})
+            (variant.label, variant.method, {k: digest(v) for k, v in variant.settings.items()})
             for variant in design.variants
         ],
         "defaults, from another version of RetroQ": [v.taken for v in design.variants],
     }
-
-
-def _digest(value: Any) -> Any:
-    """The same for a value and for what loading it gives."""
-    arrays: dict[str, Any] = {}
-    encoded = encode(value, arrays)
-    return encoded, [hashlib.sha256(array.tobytes()).digest() for array in arrays.values()]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +17,6 @@ from retroq.reports.summary import shortfall
 STEPS, TIME = "steps_to_threshold", "seconds_to_threshold"
 MOST_PAIRED = 20
 """Among more variants, only the best is set against each of the others."""
-MOST_PLOTTED = 10
 _SAME_UPDATES = 0.01
 """Counts within this share of each other differ only by an unfinished window."""
 T = TypeVar("T")
@@ -219,6 +218,8 @@ class ComparisonData:
     design: Design
     outcomes: JobResults
     notes: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    """The files that it was made from, which saving it never replaces."""
 
     @cached_property
     def finals(self) -> Field:
@@ -229,15 +230,6 @@ class ComparisonData:
     @cached_property
     def trials(self) -> Field:
         return Field(self.design, self.outcomes, self.design.tuned, self.design.tuning_seeds)
-
-    @cached_property
-    def plotted(self) -> Field:
-        """The best of the finalists, as many as a chart can tell apart."""
-        field = self.finals
-        if len(field.variants) <= MOST_PLOTTED or not field.seeds:
-            return field
-        best = field.order(self.design.measure)[:MOST_PLOTTED]
-        return replace(field, variants=[field.variants[at] for at in best], wanted=field.seeds)
 
     @property
     def finished(self) -> bool:

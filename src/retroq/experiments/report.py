@@ -3,21 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from retroq.experiments import summary
 from retroq.experiments.design import Design
-from retroq.experiments.ranking import STEPS, Field
+from retroq.experiments.ranking import STEPS, ComparisonData, Field
 from retroq.experiments.statistics import interval, iqm, resampled
 from retroq.problems.labels import brief
 from retroq.reports.charts import COLOURS, Chart, Series
 from retroq.reports.commands import command_line, python_call
 from retroq.reports.markup import CaptionedTable, render
-
-if TYPE_CHECKING:
-    from retroq.experiments.comparison import Comparison
 
 _MOST_LINES = len(COLOURS)
 
@@ -105,7 +102,7 @@ def title_of(design: Design) -> str:
     return f"{brief(design.name)}: {brief(', '.join(names), 80)}"
 
 
-def report_of(comparison: "Comparison") -> str:
+def report_of(comparison: ComparisonData, curves: list[Chart]) -> str:
     design, field, trial = comparison.design, comparison.finals, comparison.trials
     headline = summary.headline_measures(design)
     others = [measure for measure in summary.scored_measures(field) if measure not in headline]
@@ -116,11 +113,11 @@ def report_of(comparison: "Comparison") -> str:
     return render(
         "comparison.html",
         title=title_of(design),
-        verdict=comparison.verdict,
+        verdict=summary.verdict(comparison),
         standings=_standings(field, headline),
         reading=summary.reading_of(comparison),
         notes=[*summary.troubles(comparison), *comparison.notes],
-        curves=comparison.charts,
+        curves=curves,
         differences=_differences(field),
         other_standings=_standings(field, others),
         grid_charts=grid_charts(trial),

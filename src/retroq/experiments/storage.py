@@ -20,9 +20,10 @@ import numpy as np
 
 from retroq.experiments.design import MOST_JOBS, Design
 from retroq.experiments.results import COLUMNS, UPDATES, Finished, JobResults, Trouble, blank
-from retroq.experiments.variants import PLANNERS, Variant, sampling_of
-from retroq.io.folders import COMPARISON_FILES, RESULT_FILES, check_free, replacing_result
+from retroq.experiments.variants import Variant, sampling_of
+from retroq.io.folders import OutputFolder
 from retroq.io.records import opened, write_record
+from retroq.learning.methods import METHODS, Method
 
 RECORD = "comparison.json"
 _JOBS_A_ROW = 500
@@ -30,19 +31,19 @@ _BUSY_SECONDS = 60
 """How long the writer and a reader wait for each other."""
 
 
-def free_folder(folder: str | os.PathLike[str], overwrite: bool) -> Path:
-    return check_free(folder, overwrite, RESULT_FILES + COMPARISON_FILES)
-
-
-def begin(path: Path, design: Design, outcomes: JobResults) -> Path:
+def begin(folder: OutputFolder, design: Design, outcomes: JobResults) -> Path:
     """Replace any result in the folder, and return the journal to append to."""
     name = f"jobs-{uuid.uuid4().hex[:12]}.sqlite"
-    record = {**vars(design), "variants": [vars(variant) for variant in design.variants]}
-    with replacing_result(path, last=RECORD) as draft:
-        with closing(Journal(draft / name)) as journal:
+    variants = [vars(variant) for variant in design.variants]
+    record = {"design": {**vars(design), "variants": variants}, "journal": name}
+
+    def write_journal(file: Path) -> None:
+        with closing(Journal(file)) as journal:
             journal.append(_batches(outcomes))
-        write_record(draft / RECORD, {"design": record, "journal": name}, "design")
-    return path / name
+
+    writers = {name: write_journal, RECORD: lambda file: write_record(file, record, "design")}
+    folder.write(writers, replace=True)
+    return folder.path / name
 
 
 def _batches(outcomes: JobResults) -> Iterator[Finished]:
@@ -87,15 +88,15 @@ def read(folder: str | os.PathLike[str]) -> tuple[Design, JobResults]:
     path = Path(folder).expanduser()
     if not (path / RECORD).is_file():
         raise ValueError(f"{path} holds no comparison: there is no {RECORD} in it")
-    try:
-        with opened(path / RECORD) as record:
-            journal = path / Path(record["journal"]).name
-            is_format_1 = journal.suffix == ".log"
+    with opened(path / RECORD) as record:
+        journal = path / Path(record["journal"]).name
+        is_format_1 = record["format"] == 1
+        try:
             design = _design(_migrated(record["design"]) if is_format_1 else record["design"])
             batches = _format_1_batches(journal) if is_format_1 else _journal_batches(journal)
             return design, _results(design, batches)
-    except ValueError as error:
-        raise ValueError(f"cannot open {path / RECORD}: {error}") from error
+        except ValueError as error:
+            raise ValueError(f"cannot open {path / RECORD}: {error}") from error
 
 
 def _journal_batches(path: Path) -> Iterator[Finished]:
@@ -161,14 +162,11 @@ def _built(cls: type, fields: Mapping[str, Any]) -> Any:
 
 def _migrated(design: Mapping[str, Any]) -> dict[str, Any]:
     """Format 1 did not record how a variant samples, or whether it plans."""
-    variants = [
-        {
-            **old,
-            "sampling": sampling_of(old["method"], old["taken"], old["settings"], old["one_pass"]),
-            "plans": old["method"] in PLANNERS,
-        }
-        for old in design["variants"]
-    ]
+    variants = []
+    for old in design["variants"]:
+        method = METHODS.get(old["method"]) or Method(old["method"])
+        sampling = sampling_of(method, old["taken"], old["settings"], old["one_pass"])
+        variants.append({**old, "sampling": sampling, "plans": method.plans})
     return {**design, "variants": variants}
 
 

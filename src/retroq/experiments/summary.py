@@ -8,7 +8,6 @@ import numpy as np
 
 from retroq.experiments.design import FIRST_TUNING_SEED, Design
 from retroq.experiments.ranking import (
-    MOST_PLOTTED,
     STEPS,
     TIME,
     ComparisonData,
@@ -19,7 +18,7 @@ from retroq.experiments.ranking import (
 from retroq.experiments.results import Trouble
 from retroq.experiments.statistics import FEWEST_SEEDS
 from retroq.problems.labels import brief
-from retroq.reports.text import Facts, aligned, figure
+from retroq.reports.text import Facts, aligned, digits_for, figure, printable
 
 TextTable = tuple[Sequence[str], list[Sequence[str]]]
 _MOST_ROWS = 40
@@ -54,12 +53,13 @@ def _spoken(design: Design, measure: str) -> str:
     return name[0].lower() + name[1:]
 
 
-def number(value: float, measure: str) -> str:
+def number(value: float, measure: str, beside: Sequence[float] = ()) -> str:
+    """A value gets the digits that tell it from those `beside` it."""
     if value == math.inf and measure in (STEPS, TIME):
         return "never"
     if measure == STEPS:
         return f"{value:,.0f}"
-    return figure(value, 4 if measure == "value" else 3)
+    return figure(value, digits_for(beside, 4) if measure == "value" else 3)
 
 
 def ranged(found: Estimated, measure: str) -> str:
@@ -67,7 +67,7 @@ def ranged(found: Estimated, measure: str) -> str:
         math.isinf(found.value) and -found.low == found.high == math.inf
     ):
         return "unknown"
-    middle, low, high = (number(value, measure) for value in found)
+    middle, low, high = (number(value, measure, found) for value in found)
     return middle if math.isnan(found.low) or low == high else f"{middle} ({low} to {high})"
 
 
@@ -106,7 +106,8 @@ def _on_the_measure(field: Field) -> str:
     if len(labels) == 1:
         return f"The {what} of {brief(labels[0])} is {ranged(standings[0], measure)} {budget}."
     second = field.order(measure)[1]
-    ahead, behind = (number(standings[place].value, measure) for place in (best, second))
+    both = [standings[place].value for place in (best, second)]
+    ahead, behind = (number(value, measure, both) for value in both)
     figures = f"{what} is {ahead}, against {behind} for {brief(labels[second])}"
     if not level:
         return f"{brief(labels[best])} is clearly best {budget}: its {figures}."
@@ -270,8 +271,6 @@ def reading_of(comparison: ComparisonData) -> str:
             f" The threshold is checked at {len(comparison.design.marks)} points of each run, and "
             "counts from the point after which it stays met."
         )
-    if len(comparison.finals.variants) > MOST_PLOTTED:
-        said += f" The curves are those of the best {MOST_PLOTTED}."
     if comparison.design.kind == "log":
         said += " Those of the estimated value include the uncertainty of the log itself."
     return said + " A job with no result counts as the worst." * bool(comparison.outcomes.troubles)
@@ -300,4 +299,4 @@ def as_text(comparison: ComparisonData) -> str:
         blocks += [f"{_as_lines(standings(trial, headline_measures(design)))}\n{TUNING_CAVEAT}"]
     remarks = [*troubles(comparison), *troubles(comparison, tuning=True), *comparison.notes]
     blocks += ["\n".join([*remarks, reading_of(comparison)])]
-    return "\n\n".join(filter(None, blocks))
+    return printable("\n\n".join(filter(None, blocks)))

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from retroq.learning.settings import Settings
-from retroq.learning.trainer import Trainer
+from retroq.learning.configuration import Configuration
+from retroq.learning.methods import Method, named
+from retroq.learning.settings import checked
+from retroq.learning.trainer import new_learner
 from retroq.problems.problem import Problem
 from retroq.reports.commands import is_plain
 from retroq.reports.text import shown
 
 MOST_COMBINATIONS = 10_000
-PLANNERS = ("optimistic", "empirical", "cautious", "fitted")
-_SWEEPERS = ("phased", "primal-dual", "variance-reduced")
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,20 @@ class Variant:
 
 def variants_of(
     problem: Problem, methods: Any, grid: Mapping[str, Any], common: Mapping[str, Any]
-) -> list[Variant]:
-    """Each is built once here, so that a bad setting is refused before any work is done."""
-    axes = _axes(grid, common)
-    variants: list[Variant] = []
+) -> list[tuple[Variant, Method]]:
+    """Each variant, with the method that it runs."""
+    entries = _entries(methods)
+    declared = [own["method"] for own in entries.values() if isinstance(own["method"], Method)]
+    new = {name: value for method in declared for name, value in method.own_settings.items()}
+    axes, common = _axes(grid, common, new), checked(common, new)
+    variants: list[tuple[Variant, Method]] = []
     used: set[str] = set()
-    for name, own in _entries(methods).items():
+    for name, own in entries.items():
         try:
-            found = list(_across(problem, name, own, axes, common))
+            found = list(_across(problem, name, own, axes, common, new))
         except ValueError as error:
             raise ValueError(f"method {name!r}: {error}") from error
-        used.update(setting for variant in found for setting in variant.settings.keys() - own)
+        used.update(setting for variant, _ in found for setting in variant.settings.keys() - own)
         variants += found
     if unused := [name for name in (*common, *axes) if name not in used]:
         raise ValueError(f"{' and '.join(unused)} would have no effect on any of these methods")
@@ -68,10 +71,12 @@ def variants_of(
 
 def _entries(methods: Any) -> dict[str, dict[str, Any]]:
     if isinstance(methods, Mapping):
-        entries = list(methods.items())
+        entries = [(k, {"method": v} if isinstance(v, Method) else v) for k, v in methods.items()]
     else:
         is_list = isinstance(methods, Iterable) and not isinstance(methods, str)
-        entries = [(name, {}) for name in (methods if is_list else [methods])]
+        entries = [
+            (getattr(m, "name", m), {"method": m}) for m in (methods if is_list else [methods])
+        ]
     if not entries or not all(isinstance(a, str) and isinstance(b, Mapping) for a, b in entries):
         raise ValueError(
             "methods must be a list of names, such as ['q', 'rer'], or map each name to its own "
@@ -79,10 +84,12 @@ def _entries(methods: Any) -> dict[str, dict[str, Any]]:
         )
     if len(dict(entries)) < len(entries):
         raise ValueError("methods names a method twice: to try several settings, use a grid")
-    return {name: dict(own) for name, own in entries}
+    return {name: {"method": name, **own} for name, own in entries}
 
 
-def _axes(grid: Any, common: Mapping[str, Any]) -> dict[str, list[tuple[Any, Any]]]:
+def _axes(
+    grid: Any, common: Mapping[str, Any], new: Mapping[str, Any]
+) -> dict[str, list[tuple[Any, Any]]]:
     """For each setting of the grid, its values and what tables call them."""
     if not isinstance(grid, Mapping):
         raise ValueError(f"grid must map each setting to a list of its values, not {grid!r}")
@@ -93,15 +100,15 @@ def _axes(grid: Any, common: Mapping[str, Any]) -> dict[str, list[tuple[Any, Any
             raise ValueError(f"the grid's {name} must be a list of values, not {values!r}")
     if (size := math.prod(map(len, grid.values()))) > MOST_COMBINATIONS:
         raise ValueError(f"the grid has {size:,} combinations, of at most {MOST_COMBINATIONS:,}")
-    return {name: _axis(name, values) for name, values in grid.items()}
+    return {name: _axis(name, values, new) for name, values in grid.items()}
 
 
-def _axis(name: str, values: list[Any]) -> list[tuple[Any, Any]]:
-    checked = [Settings({name: value}).given[name] for value in values]
-    cells = [_cell(value, place) for place, value in enumerate(checked, 1)]
+def _axis(name: str, values: list[Any], new: Mapping[str, Any]) -> list[tuple[Any, Any]]:
+    values = [checked({name: value}, new)[name] for value in values]
+    cells = [_cell(value, place) for place, value in enumerate(values, 1)]
     if len(set(cells)) < len(cells):
         raise ValueError(f"the grid's {name} lists a value twice")
-    return list(zip(checked, cells, strict=True))
+    return list(zip(values, cells, strict=True))
 
 
 def _cell(value: Any, place: int) -> Any:
@@ -116,51 +123,51 @@ def _across(
     own: Mapping[str, Any],
     axes: Mapping[str, list[tuple[Any, Any]]],
     common: Mapping[str, Any],
-) -> Iterator[Variant]:
+    new: Mapping[str, Any],
+) -> Iterator[tuple[Variant, Method]]:
     """A method's own settings come before the grid's. Those that it ignores multiply nothing."""
-    method, own = own.get("method", name), {key: own[key] for key in own if key != "method"}
-    if method == "directed" or "record" in {**common, **axes, **own}:
+    method, own = named(own["method"]), {key: own[key] for key in own if key != "method"}
+    if (method and method.name == "directed") or "record" in {**common, **axes, **own}:
         raise ValueError("'directed' and `record` belong to a single run: use `learn`")
-    free, seen = [key for key in axes if key not in own], set()
+    foreign = new.keys() - (method.own_settings if method else {})
+    free, seen = [key for key in axes if key not in own and key not in foreign], set()
+    common = {key: value for key, value in common.items() if key not in foreign}
     used: set[str] = set()
     for point in itertools.product(*(axes[key] for key in free)):
         values, cells = (dict(zip(free, [at[i] for at in point], strict=True)) for i in (0, 1))
-        trainer = Trainer(problem, method, 0, {**common, **values, **own}, strict=False)
-        used.update(taken := trainer.settings.taken)
-        varied = {key: cell for key, cell in cells.items() if key in taken}
+        configuration = Configuration(problem, method or "auto", {**common, **values, **own})
+        used.update(configuration.settings)
+        varied = {key: cell for key, cell in cells.items() if key in configuration.settings}
         if (place := tuple(varied.items())) not in seen:
             seen.add(place)
-            yield _variant(name, trainer, varied)
+            new_learner(configuration, 0)  # So that an array of the wrong shape is refused now.
+            yield _variant(name, configuration, varied), configuration.method
     if unused := [key for key in own if key not in used]:
         raise ValueError(f"{' and '.join(unused)} would have no effect on it")
 
 
-def _variant(name: str, trainer: Trainer, varied: Mapping[str, Any]) -> Variant:
-    learner, given, taken = trainer.learner, trainer.settings.given, trainer.settings.taken
-    calls_python = "network" in taken or (
-        trainer.problem.states is None and callable(taken.get("features"))
-    )
+def _variant(name: str, c: Configuration, varied: Mapping[str, Any]) -> Variant:
     return Variant(
         name,
-        learner.method,
-        {key: value for key, value in given.items() if key in taken},
+        c.method.name,
+        {key: value for key, value in c.given.items() if key in c.settings},
         varied,
-        {key: shown(value) for key, value in taken.items()},
-        learner.default_steps(),
-        learner.one_pass,
-        learner.sampler.compiled and not calls_python,
-        sampling_of(learner.method, taken, given, learner.one_pass),
-        learner.method in PLANNERS,
+        {key: shown(value) for key, value in c.settings.items()},
+        c.default_steps,
+        c.one_pass,
+        c.releases_gil,
+        sampling_of(c.method, c.settings, c.given, c.one_pass),
+        c.method.plans,
     )
 
 
 def sampling_of(
-    method: str, taken: Mapping[str, Any], given: Mapping[str, Any], one_pass: bool
+    method: Method, taken: Mapping[str, Any], given: Mapping[str, Any], one_pass: bool
 ) -> str:
     """The `sampling` setting, unless that does not say it all. A checksum names a distribution."""
     if one_pass:
         return "whole log"
-    if method in _SWEEPERS:
+    if method.generative:
         return "every pair in turn"
     if taken["sampling"] == "iid" and "distribution" in given:
         weights = np.asarray(given["distribution"], float).tobytes()

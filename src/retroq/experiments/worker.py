@@ -2,19 +2,34 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from retroq.arrays import Floats
+import numpy as np
+
+from retroq.arrays import Floats, Ints
+from retroq.checks import Diverged
+from retroq.evaluation.evaluator import Actor, Evaluator
 from retroq.experiments.batched import BatchedRuns
 from retroq.experiments.design import Design
-from retroq.experiments.results import SECONDS, UPDATES, Batch, Finished, Trouble, blank
-from retroq.experiments.scoring import Interrupted, Scorer
-from retroq.experiments.variants import Variant
+from retroq.experiments.results import (
+    ERROR,
+    HIGH,
+    LOW,
+    SECONDS,
+    UPDATES,
+    VALUE,
+    Batch,
+    Finished,
+    Trouble,
+    blank,
+)
 from retroq.functions.learned import Learned
-from retroq.learning.divergence import Diverged
+from retroq.learning.history import policy_of
+from retroq.learning.methods import Method
 from retroq.learning.trainer import Trainer
 from retroq.problems.env import LiveEnv
 from retroq.problems.problem import Problem
@@ -23,6 +38,8 @@ if TYPE_CHECKING:
     from retroq.experiments.env_copies import EnvCopies
 
 _LONGEST_MESSAGE = 300
+_EPISODES_ON_THE_WAY = 10
+_MOST_HELD = 10_000
 _NETWORK_WARM_UP = 2000
 """JAX compiles at the first update, which waits for the buffer to fill."""
 
@@ -33,18 +50,21 @@ class Workload:
 
     problem: Problem
     design: Design
-    best_q: Floats | None
+    methods: Sequence[Method]
+    """That of each variant."""
+    evaluator: Evaluator | None
+    """Of a model or a log, whose optimum it has already found."""
     envs: "EnvCopies | None" = None
     """Of a live env, which `problem` then lacks."""
 
     @classmethod
-    def of(cls, problem: Problem, design: Design, best_q: Floats | None) -> "Workload":
-        if not isinstance(problem, LiveEnv):
-            return cls(problem, design, best_q)
+    def of(cls, evaluator: Evaluator, design: Design, methods: Sequence[Method]) -> "Workload":
+        if not isinstance(problem := evaluator.problem, LiveEnv):
+            return cls(problem, design, methods, None if design.kind == "simulator" else evaluator)
         from retroq.experiments.env_copies import EnvCopies
 
         envs = EnvCopies(problem.env, is_ours=design.source["problem"] is not None)
-        return cls(replace(problem, env=None), design, best_q, envs)
+        return cls(replace(problem, env=None), design, methods, None, envs)
 
     @property
     def obstacle(self) -> str:
@@ -61,80 +81,130 @@ class Workload:
             yield self.problem
 
 
+class _Stopped(BaseException):
+    """Leaves a job once `stop` is set."""
+
+
 class Worker:
     """Threads may share one."""
 
     def __init__(self, workload: Workload) -> None:
-        self.workload, self.marks = workload, workload.design.marks
+        self.workload, self.design = workload, workload.design
         self.stop = threading.Event()
-        self.scorer = Scorer(workload.problem, workload.best_q, workload.design.episodes, self.stop)
         self._batched: dict[int, BatchedRuns | None] = {}
 
     def run(self, batch: Batch) -> Finished:
         """The jobs of the batch, or those that were finished when `stop` was set."""
-        variant = self.workload.design.variants[batch.variant]
-        if batch.variant not in self._batched:
-            self._batched[batch.variant] = self._prepare(variant)
-        seeds, batched, began = batch.seeds, self._batched[batch.variant], time.perf_counter()
-        rows, troubles, done = blank(len(seeds), len(self.marks)), {}, 0
-        with suppress(Interrupted):
+        index, seeds = batch
+        rows, troubles, done = blank(len(seeds), len(self.design.marks)), {}, 0
+        began = time.perf_counter()
+        with suppress(_Stopped):
+            if index not in self._batched:
+                self._batched[index] = self._prepare(index)
+            batched, began = self._batched[index], time.perf_counter()
             while done < len(seeds):
                 group = slice(done, min(done + (batched.at_once if batched else 1), len(seeds)))
-                if batched and batched.run(seeds[group], self.scorer, rows[group], self.stop):
+                if batched and (q := batched.run(seeds[group], rows[group], self.stop)) is not None:
+                    self._score_tables(q, q.argmax(axis=2), rows[group].reshape(len(q), -1))
                     done = group.stop
                 for seed in seeds[done : group.stop]:
-                    if trouble := self._attempt(variant, seed, rows[done]):
+                    if trouble := self._attempt(index, seed, rows[done]):
                         troubles[seed] = trouble
                     done += 1
-        seconds = time.perf_counter() - began
-        return Finished(batch.variant, seeds[:done], rows[:done], troubles, seconds)
+        return Finished(index, seeds[:done], rows[:done], troubles, time.perf_counter() - began)
 
-    def _prepare(self, variant: Variant) -> BatchedRuns | None:
+    def _trainer(self, problem: Problem, index: int, seed: int) -> Trainer:
+        settings = self.design.variants[index].settings
+        return Trainer(problem, self.workload.methods[index], seed, settings, strict=False)
+
+    def _prepare(self, index: int) -> BatchedRuns | None:
         """Takes steps that are thrown away, so that compiling counts in no job's seconds."""
+        marks = self.design.marks
         with suppress(Exception), self.workload.fresh() as problem:
-            sample = Trainer(problem, variant.method, 0, variant.settings, False)
-            if BatchedRuns.suits(sample, self.marks):
-                return BatchedRuns(sample, variant, self.marks)
-            if not sample.learner.one_pass:
-                steps = _NETWORK_WARM_UP if "network" in variant.taken else 1
-                sample.learner.advance(min(steps, self.marks[-1]))
-                sample.learner.snapshot()()
+            sample = self._trainer(problem, index, 0)
+            if BatchedRuns.suits(sample, marks):
+                return BatchedRuns(sample, partial(self._trainer, problem, index), marks)
+            if not sample.configuration.one_pass:
+                steps = _NETWORK_WARM_UP if sample.configuration.has_network else 1
+                self._reach(sample, min(steps, marks[-1]))
         return None
 
-    def _attempt(self, variant: Variant, seed: int, rows: Floats) -> Trouble | None:
+    def _attempt(self, index: int, seed: int, rows: Floats) -> Trouble | None:
+        rows[:] = np.nan
         try:
             with self.workload.fresh() as problem:
-                return self._job(problem, variant, seed, rows)
+                return self._job(self._trainer(problem, index, seed), rows)
         except (Exception, SystemExit) as error:
-            rows[:] = float("nan")
+            rows[:] = np.nan
             message = " ".join(f"{type(error).__name__}: {error}".split())
             return Trouble("failed", message[:_LONGEST_MESSAGE])
 
-    def _job(self, problem: Problem, variant: Variant, seed: int, rows: Floats) -> Trouble | None:
-        trainer = Trainer(problem, variant.method, seed, variant.settings, False)
-        trainer.learner.sampler.expect(self.marks[-1])
+    def _job(self, trainer: Trainer, rows: Floats) -> Trouble | None:
+        """Policies are scored at the end unless they are large, since playing moves the env on."""
+        marks, c = self.design.marks, trainer.configuration
+        waits = not self.workload.evaluator or trainer.sampler.available.size <= _MOST_HELD
+        trainer.sampler.expect(marks[-1])
         held: list[Learned] = []
-        rows[:] = float("nan")
-        for index in range(len(self.marks) - 1 if variant.one_pass else 0, len(self.marks)):
-            if held and not self.scorer.waits:
-                self.scorer.along(trainer, [held.pop()], rows[index - 1 : index])
+        for index in range(len(marks) - 1 if c.one_pass else 0, len(marks)):
+            if held and not waits:
+                self._score(trainer, [held.pop()], rows[index - 1 : index])
             try:
-                learned, rows[index, SECONDS] = self._reach(trainer, self.marks[index])
+                learned, rows[index, SECONDS] = self._reach(trainer, marks[index])
             except Diverged as error:
-                self.scorer.along(trainer, held, rows[index - len(held) : index])
+                self._score(trainer, held, rows[index - len(held) : index])
                 return Trouble("diverged", str(error))
             held.append(learned)
-        updates = 0 if variant.plans else trainer.learner.updates()
+        updates = 0 if c.method.plans else trainer.learner.updates()
         rows[-1, UPDATES] = trainer.steps if updates is None else updates
-        reason = self.scorer.to_the_end(trainer, held, rows[-len(held) :])
-        return Trouble("unscored", reason) if reason else None
+        reason = "The policy's total is undefined."
+        if self.design.kind != "model":  # The last policy is scored as `learn` scores it.
+            reason = self._estimate(trainer, held[-1], self.design.episodes, rows[-1]) or ""
+        rest = len(held) - (not self.workload.evaluator)
+        self._score(trainer, held[:rest], rows[-len(held) :][:rest])
+        return Trouble("unscored", reason) if np.isnan(rows[-1, VALUE]) else None
 
     def _reach(self, trainer: Trainer, mark: int) -> tuple[Learned, float]:
         """What is learned by a mark, and the seconds that a run which ended there would take."""
-        for _ in [0] if trainer.learner.one_pass else trainer.advance_to(mark):
+        for _ in [0] if trainer.configuration.one_pass else trainer.advance_to(mark):
             if self.stop.is_set():
-                raise Interrupted
+                raise _Stopped
         trainer.check()
         began = time.perf_counter()
-        learned = trainer.learner.snapshot()()
+        learned = trainer.learned()
         return learned, trainer.seconds + time.perf_counter() - began
+
+    def _score(self, trainer: Trainer, policies: Sequence[Learned], rows: Floats) -> None:
+        """Fill a row for each point of a learning curve."""
+        if (evaluator := self.workload.evaluator) is None:
+            for learned, row in zip(policies, rows, strict=True):
+                self._estimate(trainer, learned, self.design.episodes or _EPISODES_ON_THE_WAY, row)
+        elif policies and (evaluator.is_exact or evaluator.reference_q is not None):
+            q = np.array([learned.q for learned in policies])
+            self._score_tables(q, np.array([learned.policy for learned in policies]), rows)
+
+    def _score_tables(self, q: Floats, policies: Ints, rows: Floats) -> None:
+        evaluator = self.workload.evaluator
+        assert evaluator is not None
+        if evaluator.is_exact:
+            rows[:, VALUE] = evaluator.values(policies)
+        rows[:, ERROR] = evaluator.errors(q)
+
+    def _estimate(
+        self, trainer: Trainer, learned: Learned, episodes: int | None, row: Floats
+    ) -> str | None:
+        """Fill a row with the policy's estimate, or return why there is none."""
+        evaluator = self.workload.evaluator or Evaluator(trainer.problem)
+        policy = policy_of(trainer, learned, evaluator)
+
+        def actor() -> Actor:
+            assert policy.actor is not None
+            return partial(self._unless_stopped, policy.actor())
+
+        found = evaluator.estimate(replace(policy, actor=actor), episodes)
+        row[[VALUE, LOW, HIGH]] = np.array([found.value, found.low, found.high], float)
+        return found.reason
+
+    def _unless_stopped(self, act: Actor, observation: Any, mask: Any) -> int:
+        if self.stop.is_set():
+            raise _Stopped
+        return act(observation, mask)

@@ -41,6 +41,7 @@ class OutputFolder:
         inputs: Collection[str | os.PathLike[str]] = (),
     ) -> None:
         self.path, self.overwrite, self.names = Path(path).expanduser(), overwrite, names
+        self._results = (*_RECORDS, *names) if "report.html" in names else names
         self.inputs = [Path(name).expanduser() for name in inputs]
 
     def __enter__(self) -> Self:
@@ -85,7 +86,7 @@ class OutputFolder:
             raise ValueError(
                 f"{path / name} is an input, and the result would replace it: choose another folder"
             )
-        found = [name for name in (*_RECORDS, *self.names) if (path / name).exists()]
+        found = [name for name in self._results if (path / name).exists()]
         if LOG in found and not self._has_recorded_log():
             raise ValueError(
                 f"{path / LOG} was not recorded by the run in that folder, and would be replaced: "
@@ -121,6 +122,8 @@ class OutputFolder:
                 drafts, name = sorted(Path(scratch).iterdir(), key=lambda x: x.name == last), ""
                 move_in(drafts, [self.path / draft.name for draft in drafts])
         except OSError as error:
+            if error.errno is None:
+                raise
             named = not name and error.filename and _DRAFT not in str(error.filename)
             file = error.filename if named else str(self.path / name)
             raise OSError(error.errno, error.strerror or str(error), file) from error

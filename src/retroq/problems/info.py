@@ -60,6 +60,7 @@ class ProblemInfo:
     grid: Grid | None = None
     data: str | None = None
     """A hash of a log's rewards and visits, by which to know the log again in any order of rows."""
+    time_limit: int | None = None
 
     @classmethod
     def of(cls, problem: Problem) -> "ProblemInfo":
@@ -70,4 +71,13 @@ class ProblemInfo:
             ordered = np.sort(problem.reward), np.sort(visits[visits > 0])
             data = hashlib.sha256(np.concatenate(ordered).data).hexdigest()[:16]
         labels = problem.states, problem.actions
-        return cls(problem.name, kind_of(problem), problem.gamma, *labels, space, grid, data)
+        return cls(
+            problem.name,
+            kind_of(problem),
+            problem.gamma,
+            *labels,
+            space,
+            grid,
+            data,
+            getattr(problem, "time_limit", None),
+        )

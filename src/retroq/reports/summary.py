@@ -55,6 +55,10 @@ def about(run: RunData) -> Facts:
 def worth(run: RunData) -> Facts:
     """What is known of the policy's value: the answer."""
     rows = exact_rows(run.value, run.optimal_value, value_scale(run))
+    if run.episode_return is not None:
+        rows.append(
+            ("Episode return", f"{figure(run.episode_return)} (exact, {_undiscounted(run)})")
+        )
     if run.estimate:
         rows += estimate_rows(run.estimate)
     if run.certificate:
@@ -65,6 +69,11 @@ def worth(run: RunData) -> Facts:
             (name, warning + said + advice) for name, said in certificate_rows(run.certificate)
         ]
     return rows
+
+
+def _undiscounted(run: RunData) -> str:
+    limit = run.problem.time_limit
+    return "undiscounted" + (f", within the time limit of {amount(limit, 'step')}" if limit else "")
 
 
 def shortfall(value: Any, optimal: float, scale: float = 0.0) -> Any:
@@ -203,6 +212,7 @@ def as_json(run: RunData) -> dict[str, Any]:
             "value": run.value,
             "optimal_value": run.optimal_value,
             "gap": run.gap,
+            "episode_return": run.episode_return,
             "estimate": run.estimate and asdict(run.estimate),
             "certificate": certificate and certificate_json(certificate),
             "notes": run.notes,

@@ -125,9 +125,3 @@ def strict(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else repr(value)
     return value if value is None or isinstance(value, str | int) else shown(value)
-
-
-def sentence(reason: object) -> str:
-    """An error's message as a note."""
-    said = str(reason)
-    return f"{said[0].upper()}{said[1:]}."

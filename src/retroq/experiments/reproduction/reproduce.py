@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from retroq.experiments.reproduction import contraction, lemmas, orders, periods, rates, samples
 from retroq.experiments.reproduction.study import Claim, Study
-from retroq.io.folders import check_free, staging
+from retroq.io.folders import OutputFolder
 from retroq.io.writing import write_csv
 
 _STUDIES: dict[str, tuple[str, Callable[[bool], Study]]] = {
@@ -40,26 +41,29 @@ def reproduce(
 ) -> list[Claim]:
     """Write `claims.md`, `claims.csv` and the figures into a folder, all at once or not at all."""
     names = (PAGE, TABLE, *(f"{name}.png" for name in _STUDIES))
-    check_free(out, overwrite, names)
-    studies = {}
-    for name, (_, study) in _STUDIES.items():
-        studies[name] = study(quick)
-        progress(len(studies), len(_STUDIES))
-    claims = [claim for found in studies.values() for claim in found.claims]
-    with staging(check_free(out, overwrite, names), PAGE) as draft:
-        sections = [_section(name, found, draft) for name, found in studies.items()]
+    with OutputFolder(out, overwrite, names) as folder:
+        studies = {}
+        for name, (_, study) in _STUDIES.items():
+            studies[name] = study(quick)
+            progress(len(studies), len(_STUDIES))
+        claims = [claim for found in studies.values() for claim in found.claims]
+        sections = [_section(name, found) for name, found in studies.items()]
         page = "\n\n".join([_INTRODUCTION, *[_QUICK] * quick, *sections])
-        (draft / PAGE).write_text(f"{page}\n", encoding="utf-8")
-        write_csv(draft / TABLE, dict(zip(Claim._fields, zip(*claims, strict=True), strict=True)))
+        columns = dict(zip(Claim._fields, zip(*claims, strict=True), strict=True))
+        writers: dict[str, Callable[[Path], object]] = {
+            f"{name}.png": partial(found.figure.savefig, dpi=100)
+            for name, found in studies.items()
+            if found.figure
+        }
+        writers[TABLE] = partial(write_csv, columns=columns)
+        writers[PAGE] = lambda file: file.write_text(f"{page}\n", encoding="utf-8")
+        folder.write(writers)
     return claims
 
 
-def _section(name: str, study: Study, folder: Path) -> str:
+def _section(name: str, study: Study) -> str:
     title = _STUDIES[name][0]
-    blocks = [f"## {title}"]
-    if study.figure:
-        study.figure.savefig(folder / f"{name}.png", dpi=100)
-        blocks.append(f"![{title}]({name}.png)")
+    blocks = [f"## {title}", *[f"![{title}]({name}.png)"] * bool(study.figure)]
     rows = [[field.capitalize() for field in Claim._fields], ["---"] * 4, *study.claims]
     return "\n\n".join([*blocks, "\n".join(map(_row, rows))])
 

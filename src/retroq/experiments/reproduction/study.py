@@ -11,11 +11,10 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from retroq.arrays import Floats
 from retroq.learning.trainer import Trainer
 from retroq.problems.mdp import MDP
+from retroq.reports.charts import COLOURS
 
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
-    "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #444444".split()  # noqa: SIM905
-)
-"""Okabe and Ito's colours, which stay apart for colour-blind readers."""
+BLUE, RED, GREEN, PURPLE, ORANGE, SKY = COLOURS[:6]
+GREY = "#444444"
 
 
 class Claim(NamedTuple):
@@ -79,7 +78,7 @@ def watch(
     for mark in marks:
         for _ in trainer.advance_to(int(mark)):
             pass
-        q = trainer.learner.snapshot()().q
+        q = trainer.learned().q
         assert q is not None
         yield q
 

@@ -91,12 +91,9 @@ def read(folder: str | os.PathLike[str]) -> tuple[Design, JobResults]:
     with opened(path / RECORD) as record:
         journal = path / Path(record["journal"]).name
         is_format_1 = record["format"] == 1
-        try:
-            design = _design(_migrated(record["design"]) if is_format_1 else record["design"])
-            batches = _format_1_batches(journal) if is_format_1 else _journal_batches(journal)
-            return design, _results(design, batches)
-        except ValueError as error:
-            raise ValueError(f"cannot open {path / RECORD}: {error}") from error
+        design = _design(_migrated(record["design"]) if is_format_1 else record["design"])
+        batches = _format_1_batches(journal) if is_format_1 else _journal_batches(journal)
+        return design, _results(design, batches)
 
 
 def _journal_batches(path: Path) -> Iterator[Finished]:

@@ -45,7 +45,7 @@ def opened(file: Path) -> Iterator[dict[str, Any]]:
         record = json.loads(file.read_text(encoding="utf-8"))
         if record["format"] not in range(1, FORMAT + 1):
             raise ValueError(
-                f"{file.parent} is in format {record['format']!r}, and this RetroQ reads formats "
+                f"it is in format {record['format']!r}, and this RetroQ reads formats "
                 f"1 to {FORMAT}: upgrade RetroQ"
             )
         with zipfile.ZipFile(file.parent / Path(record["arrays"]).name) as archive:
@@ -55,6 +55,8 @@ def opened(file: Path) -> Iterator[dict[str, Any]]:
         raise ValueError(
             f"{file} is damaged or was edited: {type(error).__name__}: {error}"
         ) from error
+    except ValueError as error:
+        raise ValueError(f"cannot open {file}: {error}") from error
 
 
 def expect(record: Mapping[Any, Any], types: Mapping[Any, Any]) -> None:

@@ -156,15 +156,22 @@ def _check(record: Mapping[str, Any]) -> None:
     expect(record, _PLAIN | _FINDINGS | {"notes": list, "curve": dict, "problem": dict})
     labels = {"actions": Labels, "states": (Labels, _NONE)}
     expect(about := record["problem"], {"name": str, "kind": str, "gamma": _NUMBER} | labels)
-    expect(dict(enumerate(record["notes"])), dict.fromkeys(range(len(record["notes"])), str))
+    expect({"time_limit": None, **about}, {"time_limit": (int, _NONE)})
+    _expect_texts(record["notes"])
     for columns in (record["curve"], record["evidence"]):
         expect(columns, dict.fromkeys(columns, np.ndarray))
-    for name, figure in (record["estimate"] or {}).items():
-        is_text = name.endswith(("method", "reason"))
-        expect({name: figure}, {name: (str if is_text else _NUMBER, _NONE)})
+    for who in ("", "behaviour_") if (estimate := record["estimate"]) else ():
+        kind = _NONE if estimate[f"{who}value"] is None else _NUMBER
+        expect(estimate, {f"{who}{name}": kind for name in ("value", "low", "high")})
+        expect(estimate, {"method": str, f"{who}reason": (str, _NONE)})
     if record["certificate"]:
         expect(record["certificate"], dict.fromkeys(("gap", "delta", "lower", "upper"), _NUMBER))
+        _expect_texts(record["certificate"]["assumptions"])
     if record["q"] is not None:
         shape, policy = (len(about["states"]), len(about["actions"])), record["policy"]
         if record["q"].shape != shape or policy.shape != shape[:1] or policy.max() >= shape[1]:
             raise TypeError("q and policy do not fit the states and actions")
+
+
+def _expect_texts(items: Any) -> None:
+    expect(items, dict.fromkeys(range(len(items)), str))

@@ -96,7 +96,7 @@ def test_bad_arrays(change, message):
 def test_too_many_pairs_are_refused():
     ids = np.arange(20_000)
     with pytest.raises(ValueError, match="20,000 states times 20,000 actions"):
-        Log.from_arrays(ids, ids / 7, ids, ids, gamma=0.9)
+        Log.from_arrays(ids, ids.astype(str), ids, ids, gamma=0.9)
 
 
 @st.composite
@@ -118,7 +118,7 @@ def test_a_saved_log_comes_back_unchanged(tmp_path, suffix, log):
 
 
 @given(logs([st.integers(0, 2)]), st.data())
-def test_the_tally_agrees_with_counting_by_hand(log, data):
+def test_the_counts_agree_with_counting_by_hand(log, data):
     mask = data.draw(st.none() | st.tuples(*[st.booleans()] * len(log)).map(np.array))
     expected, starts = defaultdict(lambda: np.zeros(3)), np.zeros(log.n_states)
     for i in range(len(log)):

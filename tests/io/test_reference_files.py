@@ -20,10 +20,11 @@ def test_stacked_models_are_refused(reference_data):
 
 def test_tic_tac_toe(reference_data):
     path = reference_data / "tictactoe.csv.gz"
-    with pytest.raises(ValueError, match="870 states never act"):
+    with pytest.raises(ValueError, match="870 next states have no logged action"):
         read(path, gamma=1)
     log = read(path, gamma=1, ends="terminal")
     assert (len(log), log.last.sum(), log.terminated.sum()) == (406_541, 100_000, 100_000)
+    assert log.has_episodes
     counts, v = log.counts(), np.zeros(log.n_states)
     for _ in range(5):
         later = counts.times * v[counts.successors] * ~counts.terminated
@@ -34,5 +35,6 @@ def test_tic_tac_toe(reference_data):
 
 def test_bus_engines(reference_data):
     log = read(reference_data / "bus-engines.csv", gamma=0.9999, episode="bus_id")
+    assert len(read(reference_data / "bus-engines.csv", gamma=0.9999)) == 4292
     assert (len(log), log.last.sum(), log.terminated.sum()) == (4292, 37, 0)
     assert log.counts().visits[:, 1].sum() == 33

@@ -29,7 +29,10 @@ NAMES = {
     "trajectoryid traj trajid",
     "step": "step t timestep stepid stepindex stepnumber",
 }
-IN_PARTS = ("state", "action", "next_state", "episode")
+IN_PARTS = ("state", "action", "next_state", "episode", "unit")
+# Columns with no role that may still say when a row happened, from the coarsest to the finest.
+TIME_NAMES = ("year", "quarter", "month", "week", "period", "date", "day", "hour", "time")
+TIME_NAMES_EXACT = ("datetime", "timestamp", "ts")
 _STEMS = {
     "state": r"(?:state|obs|observation)",
     "action": r"(?:action)",
@@ -39,8 +42,16 @@ _COST = re.compile(
     r"(?i)(?!.*(profit|gain|neg)).*(?<![a-z])(costs?|loss(es)?|penalt(y|ies))(?![a-z])"
 )
 _CLOCK = re.compile(
-    r"(?i)(?!.*(left|remain)).*(date|time(stamp)?|day|week|month|year|period|_at|\bts)(?![a-z])"
+    r"(?i)(?!.*(left|remain))"
+    r".*(date|time(stamp)?|hour|day|week|month|quarter|year|period|_at|\bts)(?![a-z])"
 )
+UNIT_ID = re.compile(
+    r"(?i:.*(customer|client|user|account|member|subscriber|patient|subject|participant|person|"
+    r"student|player|agent|unit|machine|device|vehicle|session|game|run|trial|env)"
+    r"(\W|_|id|no|number|key)*$|(.*[\W_])?(uu)?id$)|.*[a-z](Id|ID)$"
+)
+_ROW_NUMBER = re.compile(r"(unnamed\d*|index|row(id|number)?|)$")
+_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*$")
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,7 @@ class Layout:
         )
 
     def match(self, header: Sequence[str], source: str) -> Roles:
-        """The positions of each role's columns. A `clock` only checks the order of the rows."""
+        """The positions of each role's columns, and of those that may be a `clock` or a `unit`."""
         roles = {
             role: [_position(name, header, source) for name in names]
             for role, names in self.given.items()
@@ -92,18 +103,35 @@ class Layout:
         if "next_state" in self.optional and "next_state" not in self.given:
             state = [header[position] for position in roles["state"]]
             roles["next_state"] = _successors(state, free) or roles["next_state"]
-        if roles.get("step") == roles.get("next_state") == [] and "step" not in self.given:
-            used = {position for positions in roles.values() for position in positions}
-            roles["clock"] = [i for i, x in enumerate(header) if i not in used and _CLOCK.match(x)]
         if missing := [role for role in self.required if not roles[role]]:
             advice = f". Name yours with --column {missing[0]}=NAME"
             if missing[0] == "reward" and len(costs := list(filter(_COST.match, free))) == 1:
                 advice = f". {_as_cost(costs[0])}"
             raise ValueError(
-                f"{source} has no {' or '.join(missing)} column: its columns are "
-                f"{listing(header, 12)}{advice if 'reward' in self.required else ''}"
+                f"{source} has no {' or '.join(missing)} column: {_its_columns(header)}"
+                f"{advice if 'reward' in self.required else ''}"
             )
-        return {role: positions for role, positions in roles.items() if positions}
+        roles = {role: positions for role, positions in roles.items() if positions}
+        if "episode" in self.optional and ("probability" not in roles or "episode" in roles):
+            roles |= self._context(header, roles)
+        return roles
+
+    def _context(self, header: Sequence[str], roles: Roles) -> Roles:
+        """The unnamed columns that show a log's order or its episodes, where it needs them."""
+        used = {position for positions in roles.values() for position in positions}
+        free = {i: name.strip() for i, name in enumerate(header) if i not in used}
+        clocks = [i for i, name in free.items() if _CLOCK.match(name)]
+        clocks.sort(key=lambda i: key(free[i]) not in TIME_NAMES + TIME_NAMES_EXACT)
+        found = {}
+        ordered = "episode" in roles or "next_state" not in roles
+        settled = "step" in roles and ("terminated" in roles or "done" in roles)
+        if ordered and not settled and self.given.get("step") != []:
+            found["clock"] = clocks[:4]
+        if "episode" not in roles and "episode" not in self.given:
+            others = [i for i in free if i not in clocks and not _ROW_NUMBER.match(key(free[i]))]
+            leading = [i for i in others if i < roles["state"][0]]
+            found["unit"] = [i for i in others if UNIT_ID.match(free[i])][:2] or leading[:1]
+        return {role: positions for role, positions in found.items() if positions}
 
     def negates(self, column: str) -> bool:
         """Whether the reward was named as this column with a minus before it."""
@@ -111,7 +139,7 @@ class Layout:
         return name.strip().startswith(("-", "−")) and name.strip() != column.strip()
 
     def notes(self, header: Sequence[str], roles: Roles) -> list[str]:
-        used = {i for role, positions in roles.items() if role != "clock" for i in positions}
+        used = {i for role, positions in roles.items() if role in NAMES for i in positions}
         unused = [name for i, name in enumerate(header) if i not in used and name.strip()]
         said = [f"Columns not used: {listing(unused, 8)}."] if unused else []
         for name in (header[i] for i in roles.get("reward", ())):
@@ -148,9 +176,18 @@ def _position(name: str, header: Sequence[str], source: str) -> int:
     if len(found) != 1:
         raise ValueError(
             f"{source} has {len(found) or 'no'} column{'s' * bool(found)} named {name!r}: "
-            f"its columns are {listing(header, 12)}"
+            f"{_its_columns(header)}"
         )
     return found[0]
+
+
+def _its_columns(header: Sequence[str]) -> str:
+    if any(map(_NUMBER.match, header)):
+        return (
+            f"the header seems to be missing, since the names would be {listing(header, 12)}. "
+            "Add a first line that names the columns, such as state,action,reward,next_state"
+        )
+    return f"its columns are {listing(header, 12)}"
 
 
 def _usual(role: str, header: Sequence[str], source: str) -> list[int]:

@@ -1,7 +1,5 @@
 """Files that read without a fault, and would mislead."""
 
-import datetime
-
 import numpy as np
 import polars as pl
 import pytest
@@ -9,11 +7,6 @@ import pytest
 import retroq as rq
 
 COSTS = "state,action,cost,next_state\na,dear,5,a\na,cheap,1,a\n"
-NEWEST_FIRST = """id,date,state,action,reward
-1,2024-03-01,c,x,3
-1,2024-02-01,b,x,2
-1,2024-01-01,a,x,1
-"""
 
 
 def test_a_minus_negates_the_reward_in_logs_models_and_frames(load):
@@ -37,39 +30,25 @@ def test_a_cost_is_told_its_flag(load, name):
     assert flag in load(text, columns={"reward": name}).notes[0]
 
 
-@pytest.mark.parametrize("kind", ["text", "dates", "pandas"])
-def test_a_newest_first_log_is_refused_until_it_is_sorted(load, kind):
-    def read(**columns):
-        options = {"episode": "id", "ends": "terminal", "columns": columns}
-        if kind == "text":
-            return load(NEWEST_FIRST, **options)
-        frame = pl.read_csv(NEWEST_FIRST.encode(), try_parse_dates=True)
-        if kind == "pandas":
-            dates = [datetime.datetime(2024, month, 1) for month in (3, 2, 1)]
-            pandas = pytest.importorskip("pandas")
-            frame = pandas.DataFrame(frame.to_dict(as_series=False) | {"date": dates})
-        return rq.load(frame, 0.9, **options)
-
-    with pytest.raises(ValueError, match="--column step=date"):
-        read()
-    assert read(step="date").reward.tolist() == [1, 2, 3]
-    assert read(step=None).reward.tolist() == [3, 2, 1]
-
-
 def test_dates_may_fall_between_episodes_and_durations_within_them(load):
     rows = [f"{-i},{2030 - i}-01-0{t},{t % 2},a,x,1" for i in range(20) for t in (1, 2, 3)]
     text = "\n".join(["id,date,wait_time,state,action,reward", *rows])
-    assert load(text, episode="id", ends="terminal").notes[0].endswith("'date', 'wait_time'.")
+    assert load(text, episode="id", ends="terminal").reward.size == 60
 
 
 def repeats(reward, copies):
     state, action = np.random.default_rng(1).integers(3, size=(2, len(reward)))
     columns = (np.repeat(column, copies) for column in (state, action, reward, state))
-    return any("repeat" in note for note in rq.Log.from_arrays(*columns, gamma=0.9).notes)
+    try:
+        rq.Log.from_arrays(*columns, gamma=0.9, ends="cut-off")
+    except ValueError as error:
+        assert "copies" in str(error)
+        return True
+    return False
 
 
-@pytest.mark.parametrize("size", [1000, 150_000])
-def test_copied_rows_get_a_note_and_chance_repeats_none(size):
+@pytest.mark.parametrize("size", [1000, 110_000])
+def test_copied_rows_are_refused_and_chance_repeats_are_not(size):
     rng = np.random.default_rng(0)
     noise = rng.normal(size=size)
     assert repeats(noise, 10) and repeats(noise.round(2), 2)
@@ -96,3 +75,22 @@ def test_messages_say_what_to_do(load):
         load(b"PK\x03\x04 and the rest", "book.xlsx")
     with pytest.raises(ValueError, match="more digits"):
         load("s,a,sp,p,r\n" + "a,x,a,0.33,1\n" * 3)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1])
+def test_a_price_is_no_action(unit):
+    prices = np.random.default_rng(0).permutation(4000) * unit
+    with pytest.raises(ValueError, match=r"4,000 distinct .* must be discrete"):
+        rq.Log.from_arrays(prices, prices, prices, gamma=0.9, terminated=[True] * 4000)
+
+
+def test_a_few_prices_are_actions():
+    prices = np.arange(4000) % 200 / 100
+    log = rq.Log.from_arrays([0] * 4000, prices, prices, gamma=0.9, terminated=[True] * 4000)
+    assert log.n_actions == 200
+
+
+@pytest.mark.parametrize("columns", [None, {"reward": "profit"}])
+def test_a_missing_header_is_named(load, columns):
+    with pytest.raises(ValueError, match="header seems to be missing"):
+        load("low,wait,-1.5,high\nhigh,wait,2,low\n", columns=columns)

@@ -87,7 +87,7 @@ def _dead_ends(rows: Rows, states: Coded, dead_end: Bools) -> str:
 
 def _last_steps(rows: Rows, times: list[Times]) -> list[Bools]:
     """The rows at the log's last step, by each column of times and by counting rows."""
-    counts = [t.rank[rows.origin] for t in times if t.common_origin] + [rows.position]
+    counts = [rows.gather(t.rank) for t in times if t.common_origin] + [rows.position]
     return [count == count.max() for count in counts]
 
 
@@ -116,7 +116,7 @@ def _final_period(rows: Rows, times: list[Times]) -> Bools:
         return _last_steps(rows, [])[0]
     final = np.zeros(len(rows), bool)
     for column in times:
-        rank, going_on = column.rank[rows.origin], ~rows.last
+        rank, going_on = rows.gather(column.rank), ~rows.last
         adjacent = np.count_nonzero(np.diff(rank)[going_on[:-1]] == 1)
         if adjacent >= 0.6 * np.count_nonzero(going_on):  # Episodes share their times.
             final |= rank == rank.max()

@@ -3,14 +3,18 @@
 import numpy as np
 import polars as pl
 
+from retroq.arrays import Ints
 from retroq.io.labels import Coded
 from retroq.io.rows import Rows
 from retroq.io.table import RawTable
 from retroq.problems.outcomes import check_size
 
 _SAMPLE = 100_000
+_HEAD = 20_000
+"""How many rows are searched for patterns that would run through the whole log."""
 _MANY = 30
 """So many cases show a pattern that chance would not."""
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _OUTCOME = ("state", "action", "next_state", "terminated")
 
 
@@ -60,15 +64,25 @@ def _is_random(frame: pl.DataFrame) -> bool:
     return frame.n_unique([*_OUTCOME, "reward"]) > frame.n_unique(["state", "action"])
 
 
+def _sample(rows: Rows) -> Ints:
+    """Rows chosen by a hash of their reward, so that copies are chosen together."""
+    bits, limit = rows.reward.view(np.uint64), (2**64 - 1) // (len(rows) // _SAMPLE + 1)
+    blocks = range(0, len(rows), _HEAD)  # Small enough to stay in the processor's cache.
+    return np.concatenate(
+        [i + np.flatnonzero(~bits[i : i + _HEAD] * _MULTIPLIER <= limit) for i in blocks]
+    )
+
+
 def _repeated_kinds(rows: Rows) -> str | None:
-    """Rows are sampled by a hash of their reward, so that copies are chosen together."""
-    chosen = pl.Series(rows.reward).hash() <= (2**64 - 1) // (len(rows) // _SAMPLE + 1)
-    kinds = rows.frame(chosen.arg_true().to_numpy()).group_by(*_OUTCOME, "reward").len()
+    sample = rows.frame(_sample(rows))
+    if sample["reward"].n_unique() == len(sample):
+        return None
+    kinds = sample.group_by(*_OUTCOME, "reward").len()
     variety = kinds.group_by(_OUTCOME).len()["len"].to_numpy()
     copies, rewards = kinds["len"].to_numpy(), kinds["reward"].n_unique()
     if len(np.unique(copies)) >= 12 and (times := np.gcd.reduce(copies)) > 1 and _is_random(kinds):
         # A log that was written out from counts has one run for each kind of row.
-        index = np.arange(min(len(rows), _SAMPLE) - 1)
+        index = np.arange(min(len(rows), _HEAD) - 1)
         runs = rows.frame(np.flatnonzero(~rows.same(index, index + 1)))
         if len(runs) > 2 * runs.n_unique():
             return f"every row comes a multiple of {times} times"
@@ -82,7 +96,7 @@ def _repeated_kinds(rows: Rows) -> str | None:
 
 
 def _repeated_runs(rows: Rows) -> str | None:
-    index = np.arange(min(len(rows), _SAMPLE) - 1)
+    index = np.arange(min(len(rows), _HEAD) - 1)
     changes = np.flatnonzero(~rows.same(index, index + 1))
     if len(changes) < _MANY or (times := np.gcd.reduce(changes + 1)) == 1:
         return None
@@ -98,7 +112,7 @@ def _impossible_repeats(rows: Rows) -> str | None:
     """A row that leaves its state cannot be followed by itself."""
     if "next_state" not in rows.table:
         return None
-    jumps = np.flatnonzero(rows.jumps())[:_SAMPLE]
+    jumps = np.flatnonzero(rows.jumps())[:_HEAD]
     if (copies := np.count_nonzero(rows.same(jumps, jumps + 1))) < max(10, 0.9 * len(jumps)):
         return None
     return f"{copies:,} rows lead to another state, and yet the next row is the same"
@@ -106,8 +120,8 @@ def _impossible_repeats(rows: Rows) -> str | None:
 
 def _repeated_episodes(rows: Rows) -> str | None:
     """A join on the episode's id repeats all of its rows equally often."""
-    episode = np.cumsum(rows.last[:_SAMPLE]) - rows.last[:_SAMPLE]
-    frame = rows.frame(slice(_SAMPLE))
+    episode = np.cumsum(rows.last[:_HEAD]) - rows.last[:_HEAD]
+    frame = rows.frame(slice(_HEAD))
     kinds = frame.with_columns(episode=episode).group_by(pl.all()).len().sort("episode")
     edges = np.flatnonzero(np.diff(kinds["episode"].to_numpy(), prepend=-1))
     variety = np.diff(edges, append=len(kinds))
@@ -122,7 +136,7 @@ def _repeated_episodes(rows: Rows) -> str | None:
 def _repeated_file(rows: Rows) -> str | None:
     for times in (2, 3, 5, 7):
         size, rest = divmod(len(rows), times)
-        index = np.arange(min(size, _SAMPLE))
+        index = np.arange(min(size, _HEAD))
         if not rest and size >= _MANY and rows.same(index, index + size).all():
             # Find the shortest block that repeats: a short one is a design, and no export.
             shifts = np.flatnonzero(size % np.arange(1, len(index) + 1) == 0) + 1

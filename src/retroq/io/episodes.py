@@ -20,8 +20,8 @@ _EVIDENCE = 20
 def group(rows: Rows) -> list[Times]:
     """Put each episode's rows together and in order. Returns the columns that count its steps."""
     table = rows.table
-    rows.last[-1] = True
     if "episode" not in table:
+        rows.last[-1] = True
         if not any(role in table for role in ("next_state", "terminated", "truncated", "done")):
             raise ValueError(
                 f"{table.name} has no next_state column. Name it with --column next_state=NAME, or "
@@ -186,7 +186,7 @@ def _changes_the_answer(rows: Rows, column: pl.Series, ends_unknown: bool) -> bo
     codes, values = factor(column)
     if codes.min() < 0 or not 1 < len(values) < len(codes):
         return False
-    order, last = _by_id(codes[rows.origin], len(values))
+    order, last = _by_id(rows.gather(codes), len(values))
     order = np.arange(len(rows)) if order is None else order
     ended = (rows.terminated | rows.truncated)[order]
     going_on = ~last & ~ended
@@ -196,7 +196,7 @@ def _changes_the_answer(rows: Rows, column: pl.Series, ends_unknown: bool) -> bo
     like_an_id = bool(UNIT_ID.match(column.name))
     ends_once = ends.max() == 1 and ends.sum() >= _EVIDENCE and len(values) < 0.8 * len(codes)
     if "next_state" not in rows.table:
-        crosses = (np.diff(codes[rows.origin]) != 0) & ~rows.last[:-1]
+        crosses = (np.diff(rows.gather(codes)) != 0) & ~rows.last[:-1]
         ends_last = last[ended].all() and (ended.any() or like_an_id)
         return bool(crosses.any() and (ends_once or ends_last))
     state, following = rows.state[order], rows.next_state[order]

@@ -135,7 +135,7 @@ def _combined(clocks: list[Times]) -> list[Times]:
 
 def _changes(rows: Rows, times: Times) -> Ints:
     """How many distinct times lie from each row to the next. It is 1 where an episode ends."""
-    changes = np.diff(times.rank[rows.origin])
+    changes = np.diff(rows.gather(times.rank))
     changes[rows.last[:-1]] = 1
     return changes
 
@@ -165,7 +165,7 @@ def _unwrapped(rows: Rows, times: Times, numeric: bool) -> Times | None:
     turns = np.concatenate(([0], turns[:-1]))
     turns -= turns[rows.first][rows.episode]
     at = np.zeros(len(times.rank))
-    at[rows.origin] = times.values[times.rank[rows.origin]] + turns * cycle
+    at[rows.origin] = times.values[rows.gather(times.rank)] + turns * cycle
     values, rank = np.unique(at, return_inverse=True)
     aligned = np.ptp(at[rows.origin[rows.first]]) == 0
     return replace(times, rank=rank.astype(np.int32), values=values, common_origin=bool(aligned))
@@ -173,7 +173,7 @@ def _unwrapped(rows: Rows, times: Times, numeric: bool) -> Times | None:
 
 def _order(rows: Rows, times: Times) -> tuple[Ints, Bools]:
     """The rows by episode and time, and whether each then has the time of the one before."""
-    keys = rows.episode.astype(np.int64) * len(times.values) + times.rank[rows.origin]
+    keys = rows.episode.astype(np.int64) * len(times.values) + rows.gather(times.rank)
     order, keys = sort_stably(keys)
     return order, np.concatenate(([False], keys[1:] == keys[:-1]))
 
@@ -215,7 +215,7 @@ def _only_clocks_go_back(rows: Rows, times: Times) -> bool:
 def _sort_by_step(rows: Rows, step: Times) -> bool:
     if _rises(rows, step):
         return True
-    if (empty := step.rank[rows.origin] < 0).any():
+    if (empty := rows.gather(step.rank) < 0).any():
         if _rises_and_falls(rows, step)[1]:
             rows.refuse(
                 empty, "step", f"the step is missing, so the row has no place. {KEEP_ORDER}"

@@ -27,6 +27,7 @@ class Rows:
     """Whether the row is its episode's last."""
     gap: Bools
     """Whether steps are missing between this row and the next."""
+    moved: bool = False
 
     def __len__(self) -> int:
         return len(self.origin)
@@ -45,9 +46,16 @@ class Rows:
         index = np.arange(len(self), dtype=np.int32)
         return index - np.maximum.accumulate(index * self.first)
 
+    def gather(self, column: Ints) -> Ints:
+        """A column of the table, in the order of these rows."""
+        return column[self.origin] if self.moved else column
+
     def jumps(self) -> Bools:
         """Where the episode goes on, but not from this row's next state."""
-        return (self.next_state != np.roll(self.state, -1)) & ~self.last & ~self.terminated
+        jumps = np.zeros(len(self), bool)
+        np.not_equal(self.next_state[:-1], self.state[1:], out=jumps[:-1])
+        jumps &= ~(self.last | self.terminated)
+        return jumps
 
     def same(self, these: Ints, those: Ints) -> Bools:
         """Whether the rows of each pair record the same transition."""
@@ -60,8 +68,12 @@ class Rows:
         return pl.DataFrame({name: getattr(self, name)[chosen] for name in names})
 
     def take(self, chosen: Ints | Bools) -> None:
-        for field in fields(self)[1:]:
-            setattr(self, field.name, getattr(self, field.name)[chosen])
+        origin = self.origin[chosen]
+        for field in fields(self)[2:-1]:
+            column = getattr(self, field.name)
+            unset = column.dtype == bool and not column.any()
+            setattr(self, field.name, np.zeros(len(origin), bool) if unset else column[chosen])
+        self.origin, self.moved = origin, True
 
     def drop(self, unwanted: Bools) -> None:
         """Leave rows out. Each episode's last remaining row becomes its last."""

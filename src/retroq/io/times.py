@@ -19,8 +19,8 @@ _MONTH_NAME = (
 _ISO = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
 # Dates, once their parts are joined by single spaces. %Y would also take two digits.
 _DAYS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%Y%m%d")
-_MONTHS = ("%Y %m", "%m %Y", "%b %Y", "%Y %b")
-_SHORT_YEAR = ("%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%b %d %y", "%b %y")
+_MONTHS = ("%d %Y %m", "%d %m %Y", "%d %b %Y", "%d %Y %b")
+_SHORT_YEAR = ("%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%b %d %y")
 _CLOCK = (
     r"^(?<date>.*?)[t,\s]*(?<time>\d\d?:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?<half>[ap]m)?\s*"
     r"(?<zone>[a-z]{1,4})?\s*(?:(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?$"
@@ -166,12 +166,14 @@ def _calendar(text: pl.Series) -> list[tuple[pl.Series, float]]:
     if date.str.contains(r"^\d{4} w \d+$").all():
         found = _parsed(date + " 1", ("%G w %V %u",))
     elif date.str.contains(r"\d{4}").all():
-        found = _parsed(date, _DAYS) or _parsed(date, _MONTHS)
+        found = _parsed(date, _DAYS) or _parsed("1 " + date, _MONTHS)
+    elif text.str.contains(r"^[a-z]+ ?[-'/]\d\d$").all():  # A spreadsheet's Dec-24.
+        found = _parsed("1 " + date, ("%d %b %y",))
     elif not (found := _parsed(date, _SHORT_YEAR)):
-        for form, cycle in (("%b", 12), ("%d %b", 366)):
-            for times in _parsed("2000 " + date, (f"%Y {form}",)):
-                dates = times.cast(pl.Datetime("us")).dt
-                return [(dates.month() if cycle == 12 else dates.ordinal_day(), cycle)]
+        for months in _parsed("2000 1 " + date, ("%Y %d %b",)):
+            return [(months.cast(pl.Datetime("us")).dt.month(), 12)]
+        for days in _parsed("2000 " + date, ("%Y %d %b", "%Y %b %d")):
+            return [(days.cast(pl.Datetime("us")).dt.ordinal_day() + clock / 1e6 / DAY, 366)]
     return [(times + clock, 0) for times in found]
 
 

@@ -22,6 +22,8 @@ def build_log(table: RawTable, gamma: float, ends: str | None, name: str = "log"
     if "next_state" not in table:
         names = listing([column.name for column in table.cells["state"]])
         table.notes.append(f"There is no next_state column, so the next row's {names} gives it.")
+        if "episode" not in table and not times:
+            table.notes.append("With no episode column, only a flag ends an episode.")
     _fold_final_states(rows)
     if "terminated" not in table and "done" not in table:
         censoring.decide_ends(rows, states, times, ends)

@@ -102,6 +102,7 @@ def _stop_unevenly(rows: Rows, times: list[Times], named: bool) -> bool:
         many = np.count_nonzero(stops) >= 10 and form_episodes(rows, [])
         return bool(many and np.gcd.reduce(rows.position[stops] + 1) == 1)
     if not times and np.ptp(np.diff(np.flatnonzero(rows.last[:-1]), prepend=-1)) == 0:
+        # All but the last are equally long, which a limit explains unless the last is longer.
         return bool(np.argmax(rows.last) + 1 < len(rows) - np.flatnonzero(rows.last)[-2] - 1)
     explained = np.zeros(len(rows), bool)
     for at_end in _last_steps(rows, times):

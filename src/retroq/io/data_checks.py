@@ -120,7 +120,7 @@ def _impossible_repeats(rows: Rows) -> str | None:
 
 def _repeated_episodes(rows: Rows) -> str | None:
     """A join on the episode's id repeats all of its rows equally often."""
-    episode = np.cumsum(rows.last[:_HEAD]) - rows.last[:_HEAD]
+    episode: Ints = np.cumsum(rows.last[:_HEAD]) - rows.last[:_HEAD]
     frame = rows.frame(slice(_HEAD))
     kinds = frame.with_columns(episode=episode).group_by(pl.all()).len().sort("episode")
     edges = np.flatnonzero(np.diff(kinds["episode"].to_numpy(), prepend=-1))

@@ -174,8 +174,8 @@ def _unwrapped(rows: Rows, times: Times, numeric: bool) -> Times | None:
 def _order(rows: Rows, times: Times) -> tuple[Ints, Bools]:
     """The rows by episode and time, and whether each then has the time of the one before."""
     keys = rows.episode.astype(np.int64) * len(times.values) + rows.gather(times.rank)
-    order, keys = sort_stably(keys)
-    return order, np.concatenate(([False], keys[1:] == keys[:-1]))
+    order, ordered = sort_stably(keys)
+    return order, np.concatenate(([False], ordered[1:] == ordered[:-1]))
 
 
 def _conflicts(rows: Rows, order: Ints, tied: Bools) -> Bools:

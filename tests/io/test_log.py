@@ -96,7 +96,7 @@ def test_bad_arrays(change, message):
 def test_too_many_pairs_are_refused():
     ids = np.arange(20_000)
     with pytest.raises(ValueError, match="20,000 states times 20,000 actions"):
-        Log.from_arrays(ids, ids.astype(str), ids, ids, gamma=0.9)
+        Log.from_arrays(ids, np.char.add("a", ids.astype(str)), ids, ids, gamma=0.9)
 
 
 @st.composite

@@ -27,6 +27,8 @@ def sort_by_time(rows: Rows) -> list[Times]:
             return []
         clocks = _clocks(rows, strict=False)
         return [step, *(times for times in clocks if _is_time(times) and _rises(rows, times))]
+    if "clock" not in table or _needs_no_clock(rows):
+        return []
     clocks = _clocks(rows, strict=True)
     candidates = [times for times in _combined(clocks) if _is_time(times)]
     if rising := [times for times in candidates if _rises(rows, times)]:
@@ -37,6 +39,16 @@ def sort_by_time(rows: Rows) -> list[Times]:
             return [times]
     refuse_disorder(rows, clocks)
     return []
+
+
+def _needs_no_clock(rows: Rows) -> bool:
+    """Whether next states and flags already prove the order, so that no date need be parsed."""
+    table = rows.table
+    if "next_state" not in table or not ("terminated" in table or "done" in table):
+        return False
+    moves = np.count_nonzero((rows.state != rows.next_state) & ~rows.last)
+    faults = rows.jumps() | np.where(rows.terminated, ~rows.last, rows.next_state < 0)
+    return bool(4 * moves > len(rows) and not faults.any())
 
 
 def refuse_disorder(rows: Rows, clocks: list[Times]) -> None:

@@ -1,59 +1,75 @@
-"""CSV and its relatives, read a block at a time so that unused columns take no memory."""
+"""CSV and its relatives. Polars parses a block at a time, so that the text is never held whole."""
 
-import csv
 import gzip
-import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from retroq.arrays import Ints
+from retroq.arrays import Array, Ints
 from retroq.io import limits, numerals
+from retroq.io.cells import fill
 from retroq.io.columns import Layout, Roles
-from retroq.io.table import RawTable, categorical
+from retroq.io.table import FLAGS, RawTable, categorical
 from retroq.problems.labels import amount
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 100
 _BLOCK = 2**23
+_QUOTE, _LF, _CR, _SPACE = b'"\n\r '
+_BLANK = " \t\r\n\xa0\x1a"
 # With this many decimals a state is a measurement, and no code whose spelling could matter.
 _MEASURED = r"^-?[0-9]{1,6}\.[0-9]{6}"
+_SMALLEST = np.array([0, 0, *(10**digits for digits in range(1, 19))])
+"""The smallest whole number that takes so many digits."""
 
 
 @dataclass(frozen=True)
 class _Header:
     names: list[str]
     separator: str
-    line: int
-    """The header's last line."""
+    above: list[bytes]
+    """The lines above it."""
+    lines: list[bytes]
+
+
+class _Block(NamedTuple):
+    """Whole rows as RFC 4180 writes them, which is the form that Polars reads."""
+
+    text: bytes
+    lines: Ints
+    """The line on which each row starts, counted from 0, and then the number of lines."""
+    ends: Ints
+    """Where each row's line feed is."""
+    quotes: Ints
+
+
+class _Malformed(ValueError):
+    """Its arguments are a line, counted from the block's first, and what is wrong there."""
 
 
 def read_delimited(path: Path, layout: Layout) -> RawTable:
-    name = path.name
     try:
-        n_lines = _measure(path)
-        # Plain numbers are parsed block by block, so that their text is never held. One that is
-        # written in another way has to be judged beside all the others.
-        with suppress(pl.exceptions.InvalidOperationError), _open_text(path) as file:
-            return _read(file, name, layout, n_lines, plain=True)
-        with _open_text(path) as file:
-            return _read(file, name, layout, n_lines, plain=False)
+        n_lines = _count_lines(path)
+        # Numbers are parsed as they come. One such as "1,500" can only be read beside all the
+        # others of its file, which are then kept as text.
+        with suppress(pl.exceptions.ComputeError):
+            return _read(path, layout, n_lines, plain=True)
+        return _read(path, layout, n_lines, plain=False)
     except UnicodeDecodeError:
         raise ValueError(
-            f"{name} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8)"
+            f"{path.name} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8)"
         ) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{name} is a damaged gzip file: {error}") from None
-
-
-def _open_text(path: Path) -> IO[str]:
-    return io.TextIOWrapper(_open(path), encoding="utf-8-sig", newline="")
+        raise ValueError(f"{path.name} is a damaged gzip file: {error}") from None
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"{path.name} cannot be read as CSV: {error}") from None
 
 
 def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
@@ -62,90 +78,95 @@ def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
     return gzip.open(path) if packed else open(path, "rb")
 
 
-def _measure(path: Path) -> int:
-    """The number of lines. Counting them first refuses a huge file before any is parsed."""
-    limits.check_bytes(path.name, path.stat().st_size)
+def _count_lines(path: Path) -> int:
+    """Counting them first refuses a huge file before any of it is parsed."""
+    limits.check_bytes(path.name, stored := path.stat().st_size)
     size = lines = 0
     with _open(path) as file:
         while block := file.read(limits.MAX_LINE):
-            ends = _newlines(block) or block.count(b"\r")
+            ends = _count(block, _LF) or _count(block, _CR)
             if not ends and len(block) == limits.MAX_LINE:
                 raise ValueError(f"{path.name}, line {lines + 1}: longer than the limit of 1 MiB")
             size, lines = size + len(block), lines + ends
-            limits.check_bytes(path.name, size)
+            limits.check_unpacked(path.name, size, stored, "unpack it first")
             limits.check_rows(path.name, lines - 1)
     return lines - 1
 
 
-def _newlines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
-
-
-def _read(file: IO[str], name: str, layout: Layout, n_lines: int, plain: bool) -> RawTable:
-    top = [file.readline() for _ in range(_HEADER_WITHIN)]
-    header = _find_header(top, layout, name)
-    roles = layout.match(header.names, name)
-    limits.check_rows(name, n_lines, sum(map(len, roles.values())))
-    types: dict[str, pl.DataType] = {}
-    frames, lines, line = [], [], header.line + 1
-    for block in _blocks(file, "".join(top[header.line :])):
-        if len(block) * len(header.names) > 16 * _BLOCK:
-            _check_fullness(block, header, name, line)
-        frame, offsets, size = _parse_quickly(block, header) or _parse(block, header, name, line)
-        filled = _filled(frame, str(roles["state"][0]))
-        types = types or _types(frame, roles, plain and header.separator != ";")
-        frames.append(frame.filter(filled).select(pl.col(i).cast(to) for i, to in types.items()))
-        lines.append((line + offsets[filled.to_numpy()]).astype(np.int32))
-        line += size
-    if not sum(map(len, frames)):
+def _read(path: Path, layout: Layout, n_lines: int, plain: bool) -> RawTable:
+    name = path.name
+    with _open(path) as file:
+        header = _find_header(file.read(2 * limits.MAX_LINE), layout, name)
+        roles = layout.match(header.names, name)
+        limits.check_rows(name, n_lines, sum(map(len, roles.values())))
+        file.seek(sum(map(len, header.above + header.lines)))
+        pieces, lines = _read_rows(file, name, header, roles, plain)
+    if not sum(map(len, lines)):
         raise ValueError(f"{name} has a header but no rows")
-    whole = pl.concat(frames, rechunk=False)
-    cells = {
-        role: [whole[str(i)].alias(header.names[i]) for i in positions]
-        for role, positions in roles.items()
-    }
-    table = RawTable(name, cells, np.concatenate(lines), header.separator)
-    if above := sum(any(map(str.isalnum, text)) for text in top[: header.line - 1]):
+    table = RawTable(name, {}, np.concatenate(lines), header.separator)
+    if above := sum(any(map(str.isalnum, line.decode())) for line in header.above):
         table.notes.append(f"Skipped {amount(above, 'line')} above the header.")
-    table.note_layout(layout, header.names, roles)
-    return table
+    return fill(table, layout, header.names, roles, lambda i: _joined(pieces.pop(i)))
 
 
-def _types(first: pl.DataFrame, roles: Roles, plain: bool) -> dict[str, pl.DataType]:
-    """How to store each column in use, judged by the first block."""
-    types: dict[str, pl.DataType] = {}
-    for role, positions in roles.items():
-        for name in map(str, positions):
-            if role in numerals.ROLES:
-                types[name] = pl.Float64() if plain else pl.String()
-            elif plain and "state" in role and first[name][:100].str.contains(_MEASURED).any():
-                types[name] = pl.Float64()
-            else:
-                types[name] = categorical()
-    return types
+def _read_rows(
+    file: IO[bytes] | gzip.GzipFile, name: str, header: _Header, roles: Roles, plain: bool
+) -> tuple[dict[int, list[pl.Series]], list[Ints]]:
+    """For each block: the columns in use, and the line of each row."""
+    pieces: dict[int, list[pl.Series]] = {i: [] for positions in roles.values() for i in positions}
+    lines, line, floats = [], len(header.above + header.lines) + 1, None
+    text_type = {i: categorical() for i in pieces}
+    try:
+        for block in _blocks(file, header.separator):
+            _refuse_stray_quotes(block, header, roles)
+            width = _width(block, header, exact=not plain)
+            if floats is None:
+                floats = _float_columns(block, header, roles, width) if plain else []
+            frame = _parse(block.text, header.separator, width, floats)
+            _refuse_extra_cells(frame, block, header)
+            starts = (line + block.lines[:-1]).astype(np.int32)
+            if (filled := _filled(frame, roles["state"][0], floats)) is not None:
+                frame, starts = frame.filter(filled), starts[filled.to_numpy()]
+            for role, positions in roles.items():
+                for i in positions if len(frame) else ():
+                    pieces[i].append(_compact(frame.to_series(i), role, text_type[i]))
+            lines.append(starts)
+            line += block.lines[-1]
+    except _Malformed as error:
+        raise ValueError(f"{name}, line {line + error.args[0]}: {error.args[1]}") from None
+    return pieces, lines
 
 
-def _find_header(top: list[str], layout: Layout, name: str) -> _Header:
+def _parse(
+    text: bytes, separator: str, width: int, floats: list[int], rows: int | None = None
+) -> pl.DataFrame:
+    schema = {str(i): pl.Float64() if i in floats else pl.String() for i in range(width)}
+    names = f"{separator.join(schema)}\n".encode()
+    return pl.read_csv(names + text, separator=separator, schema=schema, n_rows=rows)
+
+
+def _find_header(head: bytes, layout: Layout, name: str) -> _Header:
     """The first line that names every required column, or else the one that comes closest."""
+    top = head.splitlines(keepends=True)[: _HEADER_WITHIN + 1]
     best, best_rank = None, (-1, False)
-    for start in (i for i, text in enumerate(top) if text.strip()):
-        for separator in _SEPARATORS:
-            reader = csv.reader(top[start:], delimiter=separator, skipinitialspace=True)
-            try:
-                names = [cell.strip() for cell in next(reader)]
-            except csv.Error:
-                continue
-            if len(names) > limits.MAX_COLUMNS and separator != " ":
+    for start, line in enumerate(top[:_HEADER_WITHIN]):
+        if not (text := line.decode("utf-8-sig").strip("\r\n")).strip():
+            continue
+        present = [mark for mark in _SEPARATORS[:-1] if mark in text]
+        for separator in present or (", " if " " in text else ","):
+            if separator != " " and text.count(separator) >= limits.MAX_COLUMNS:
                 raise ValueError(
                     f"{name} has more than the limit of {limits.MAX_COLUMNS:,} columns"
                 )
-            # A title may well say "state, action and reward": a header has rows like it below.
-            below = next((text for text in top[start + reader.line_num :] if text.strip()), None)
-            fits = len(names) > 1 and (below is None or separator in below)
-            if separator == " " and (not fits or any(map(top[start].count, _SEPARATORS[:-1]))):
+            if (header := _header_at(top, start, separator)) is None:
                 continue
-            if (rank := (layout.score(names), fits)) > best_rank:
-                best, best_rank = _Header(names, separator, start + reader.line_num), rank
+            # A title may well say "state, action and reward": a header has rows like it below.
+            below = next((row for row in top[start + len(header.lines) :] if row.strip()), None)
+            fits = len(header.names) > 1 and (below is None or separator.encode() in below)
+            if (rank := (layout.score(header.names), fits)) > best_rank and (
+                fits or separator != " "
+            ):
+                best, best_rank = header, rank
         if best and best_rank == (len(layout.required), True) and best.separator != " ":
             break
     if best is None:
@@ -153,69 +174,217 @@ def _find_header(top: list[str], layout: Layout, name: str) -> _Header:
     return best
 
 
-def _blocks(file: IO[str], start: str) -> Iterator[str]:
-    """Runs of whole lines that do not end inside quotes."""
-    while block := start + file.read(_BLOCK) + file.readline():
-        rest, quotes, start = [block], block.count('"'), ""
-        while quotes % 2 and len(rest) < 10_000 and (line := file.readline()):
-            rest.append(line)
-            quotes += line.count('"')
-        block = "".join(rest)
-        yield block if block.endswith(("\n", "\r")) else block + "\n"
+def _header_at(top: list[bytes], start: int, separator: str) -> _Header | None:
+    """The row that starts on a line, whose names may be wrapped over several."""
+    text = top[start].removeprefix(b"\xef\xbb\xbf")
+    for end in range(start + 1, len(top) + 1):
+        width = text.count(separator.encode()) + 1
+        try:
+            block = _whole_rows(text.rstrip(b"\r\n") + b"\n", separator)[0]
+        except _Malformed:
+            return None
+        if block.text and width <= limits.MAX_COLUMNS:
+            cells = _parse(block.text, separator, width, []).row(0)[
+                : _cell_counts(block, separator)[0]
+            ]
+            names = [(cell or "").strip() for cell in cells]
+            return _Header(names, separator, top[:start], top[start:end])
+        text += b"".join(top[end : end + 1])
+    return None
 
 
-def _check_fullness(block: str, header: _Header, name: str, line: int) -> None:
-    """Short rows are padded to the header's width, which must not blow a small file up."""
-    if max(block.count("\n"), block.count("\r")) * len(header.names) > 8 * _BLOCK:
-        raise ValueError(f"{name}: the rows from line {line} on are far shorter than the header")
+def _blocks(file: IO[bytes] | gzip.GzipFile, separator: str) -> Iterator[_Block]:
+    rest, more = b"", True
+    while more and len(rest) <= limits.MAX_LINE * 2:
+        more = bool(text := file.read(_BLOCK))
+        if more or rest:
+            block, rest = _whole_rows(rest + (text or b"\n"), separator)
+            if not block.text.isascii():
+                block.text.decode()
+            if block.text:
+                yield block
+    if rest:
+        raise _Malformed(0, "a quote opens and is never closed")
 
 
-def _parse_quickly(block: str, header: _Header) -> tuple[pl.DataFrame, Ints, int] | None:
-    """With Polars, if each line is one well-formed row."""
-    separator = header.separator
-    if separator == " " or ('"' in block and f'{separator} "' in block):
+def _whole_rows(text: bytes, separator: str) -> tuple[_Block, bytes]:
+    """The rows that end in this text, and what follows them."""
+    # A carriage return at the very end may be half of a line ending.
+    cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+    text, rest = text[:cut], text[cut:]
+    if not _quotes_are_standard(text, quotes := _find(text, _QUOTE), separator):
+        text = _standard_quotes(text, separator)
+        quotes = _find(text, _QUOTE)
+    data = np.frombuffer(text, np.uint8)
+    returns = _find(text, _CR)
+    lone = _outside(returns[data.take(returns + 1, mode="clip") != _LF], quotes)
+    if len(lone):
+        data = data.copy()
+        data[lone] = _LF
+        text = data.tobytes()
+    if separator == " ":
+        spaces = _outside(_find(text, _SPACE), quotes)
+        text = np.delete(data, spaces[np.isin(data[spaces - 1], (_SPACE, _LF))]).tobytes()
+        quotes = _find(text, _QUOTE)
+    feeds = _find(text, _LF)
+    ends = _outside(feeds, quotes)
+    lines = np.arange(len(ends) + 1)
+    if len(ends) < len(feeds):
+        lines[1:] = np.searchsorted(feeds, ends) + 1
+    cut = ends[-1] + 1 if len(ends) else 0
+    return _Block(text[:cut], lines, ends, quotes), text[cut:] + rest
+
+
+def _quotes_are_standard(text: bytes, quotes: Ints, separator: str) -> bool:
+    """Whether each quote opens a cell, closes one or is doubled. The text ends a line."""
+    data, edge = np.frombuffer(text, np.uint8), np.zeros(256, bool)
+    edge[[ord(separator), _LF, _CR, _QUOTE]] = True
+    return bool(edge[data[quotes[::2] - 1]].all() and edge[data[quotes[1::2] + 1]].all())
+
+
+def _standard_quotes(text: bytes, separator: str) -> bytes:
+    """Without padding around quoted cells, and with quotes around a cell such as 5" pipe."""
+    edge, pad = re.escape(separator.encode()) + rb"\r\n", b"" if separator == " " else b" *+"
+    quoted = rb'%b"((?:[^"]++|"")*+)(?:(")([^%b]*+))?' % (pad, edge)
+    cells = re.compile(rb'(?<![^%b])(?:%b|[^%b"]++"[^%b]*+)' % (edge, quoted, edge, edge))
+
+    def standard(cell: re.Match[bytes]) -> bytes:
+        inside, closed, after = cell.groups()
+        if inside is None:
+            inside, closed, after = b"", b'"', cell[0]
+        elif not closed:  # It may close in the next block.
+            return b'"' + inside
+        elif after.strip() and re.search(rb"[\r\n]", inside):
+            line = len(text[: cell.start() + 1].splitlines()) - 1
+            raise _Malformed(line, "a quote opens and is never closed")
+        return b'"%b%b"' % (inside, after.rstrip().replace(b'"', b'""'))
+
+    return cells.sub(standard, text)
+
+
+def _refuse_stray_quotes(block: _Block, header: _Header, roles: Roles) -> None:
+    """Two stray quotes make one cell of all between them, whose lines still look like rows."""
+    if block.lines[-1] == len(block.ends) and b"\r" not in block.text:
+        return
+    separator, width = header.separator.encode(), len(header.names)
+    amounts = [i for role in numerals.ROLES for i in roles.get(role, ())]
+    breaks = np.concatenate([_find(block.text, mark) for mark in (_LF, _CR)])
+    inside = breaks[np.searchsorted(block.quotes, breaks) % 2 == 1]
+    for row in np.unique(np.searchsorted(block.ends, inside)).tolist():
+        text = block.text[block.ends[row - 1] + 1 if row else 0 : block.ends[row]]
+        cells = [line.split(separator) for line in text.splitlines() if line.strip()]
+        alike = [
+            len(line) >= width and all(re.search(rb"\d", line[i]) for i in amounts)
+            for line in cells
+        ]
+        if sum(alike) > max(1, len(cells) / 2) and (amounts or text.count(b'"') == 2):
+            raise _Malformed(
+                block.lines[row],
+                f"a quote opens, and takes the next {amount(len(cells) - 1, 'row')} into one cell. "
+                "Remove the stray quotes or, if the cell is meant, save the table as Parquet",
+            )
+
+
+def _width(block: _Block, header: _Header, exact: bool) -> int:
+    """How many columns to parse. Unless `exact`, a block with the header's mean width has it."""
+    rows, width = len(block.ends), len(header.names)
+    if exact or _count(block.text, ord(header.separator)) != rows * (width - 1):
+        width = max(width, int(_cell_counts(block, header.separator).max()))
+    if rows * width > 8 * max(len(block.text), 2**20):  # Short rows are padded.
+        longest = "the header" if width == len(header.names) else "the longest"
+        raise _Malformed(0, f"the rows from here on are far shorter than {longest}")
+    return width
+
+
+def _cell_counts(block: _Block, separator: str) -> Ints:
+    separators = _outside(_find(block.text, ord(separator)), block.quotes)
+    return np.diff(np.searchsorted(separators, block.ends), prepend=0) + 1
+
+
+def _refuse_extra_cells(frame: pl.DataFrame, block: _Block, header: _Header) -> None:
+    width = len(header.names)
+    if frame.width > width and (extra := _holds_anything(frame[:, width:])).any():
+        row = int(extra.arg_true()[0])
+        raise _Malformed(
+            block.lines[row],
+            f"{_cell_counts(block, header.separator)[row]} cells, but the header has {width}. "
+            f"A cell that holds {header.separator!r} must be in quotes",
+        )
+
+
+def _float_columns(block: _Block, header: _Header, roles: Roles, width: int) -> list[int]:
+    """The columns to parse as floats, judged by the first rows."""
+    if header.separator == ";":  # Then 1.500 may be fifteen hundred.
+        return []
+    first = _parse(block.text[: block.ends[:100][-1] + 1], header.separator, width, [])
+    return [
+        i
+        for role, positions in roles.items()
+        for i in positions
+        if role in numerals.ROLES
+        or (role in ("state", "next_state") and first[:, i].str.contains(_MEASURED).any())
+    ]
+
+
+def _filled(frame: pl.DataFrame, state: int, floats: list[int]) -> pl.Series | None:
+    """Which rows hold anything, or None if all do. Nearly always one column settles it."""
+    if _holds_anything(frame[:, floats[:1] or [state]]).all():
         return None
-    names = separator.join(map(str, range(len(header.names))))
-    data = f"{names}\n{block}".encode()
-    size = _newlines(data) - 1
-    try:
-        frame = pl.read_csv(data, separator=separator, infer_schema=False)
-    except pl.exceptions.PolarsError:
+    return _holds_anything(frame)
+
+
+def _holds_anything(frame: pl.DataFrame) -> pl.Series:
+    words = pl.col(pl.String).str.strip_chars(_BLANK).fill_null("") != ""
+    return frame.select(pl.any_horizontal(words, pl.col(pl.Float64).is_not_null())).to_series()
+
+
+def _compact(cells: pl.Series, role: str, text_type: pl.Categorical) -> pl.Series:
+    """A block's cells in little memory, and in a type from which their text can be had again."""
+    if role in numerals.ROLES or cells.dtype != pl.String:
+        return cells
+    first = cells[0] or "0"
+    if role in FLAGS and first.lower() in ("true", "false"):
+        spell = str.lower if first.islower() else str.upper if first.isupper() else str.title
+        if ((yes := cells == spell("true")) | (cells == spell("false"))).all():
+            return yes
+    elif first.lstrip("-").isdigit() and (whole := _plain_integers(cells)) is not None:
+        return whole
+    return cells.cast(text_type)
+
+
+def _plain_integers(cells: pl.Series) -> pl.Series | None:
+    """The cells as numbers, if none has a character to spare, as 007 and +44 do."""
+    whole = cells.cast(pl.Int64, strict=False)
+    if whole.null_count() > cells.null_count():
         return None
-    lone_returns = "\r" in block and block.count("\r") != block.count("\r\n")
-    return None if len(frame) != size or lone_returns else (frame, np.arange(size), size)
+    values, digits = whole.drop_nulls().to_numpy(), cells.str.len_bytes().drop_nulls().to_numpy()
+    if values.min(initial=0) < 0:
+        values, digits = np.abs(values), digits - (values < 0)
+    if digits.max(initial=0) >= len(_SMALLEST) or (values < _SMALLEST.take(digits)).any():
+        return None
+    return whole.cast(pl.Int32) if values.max(initial=0) < 2**31 else whole
 
 
-def _parse(block: str, header: _Header, name: str, line: int) -> tuple[pl.DataFrame, Ints, int]:
-    """Row by row, which copes with cells of several lines and can name a malformed one."""
-    width, lines = len(header.names), io.StringIO(block, newline="").readlines()
-    # An unclosed quote swallows this extra line, where it would otherwise go unnoticed.
-    reader = csv.reader([*lines, "\n"], delimiter=header.separator, skipinitialspace=True)
-    rows, offsets, offset = [], [], 0
-    unclosed = "a quote opens and is never closed"
-    try:
-        for row in reader:
-            if row and reader.line_num > len(lines):
-                raise csv.Error(unclosed)
-            if any(cell.strip() for cell in row[width:]):
-                raise csv.Error(
-                    f"{len(row)} cells, but the header has {width}. "
-                    f"A cell that holds {header.separator!r} must be in quotes"
-                )
-            rows.append(row if len(row) == width else (row + [""] * width)[:width])
-            offsets.append(offset)
-            offset = reader.line_num
-    except csv.Error as error:
-        cause = str(error)
-        if "field limit" in cause:
-            cause = f"a cell is too long, or {unclosed}"
-        raise ValueError(f"{name}, line {line + offset}: {cause}") from None
-    columns = {str(i): pl.Series(cells) for i, cells in enumerate(zip(*rows, strict=True))}
-    return pl.DataFrame(columns).select(pl.all().replace("", None)), np.array(offsets), len(lines)
+def _joined(pieces: list[pl.Series]) -> pl.Series:
+    """One column of its blocks, which is text unless they agree on numbers or flags."""
+    kinds = {piece.dtype for piece in pieces}
+    if kinds == {pl.Int32(), pl.Int64()}:
+        pieces = [piece.cast(pl.Int64) for piece in pieces]
+    elif len(kinds) > 1:
+        kind = next((kind for kind in kinds if isinstance(kind, pl.Categorical)), categorical())
+        pieces = [p if p.dtype == kind else p.cast(pl.String).cast(kind) for p in pieces]
+    return pl.concat(pieces, rechunk=False)
 
 
-def _filled(frame: pl.DataFrame, state: str) -> pl.Series:
-    """Which rows hold anything. Nearly always the state's column alone settles it."""
-    filled = pl.all().str.strip_chars(" \t\r\n\xa0\x1a").fill_null("") != ""
-    found = frame.select(state).select(filled).to_series()
-    return found if found.all() else frame.select(pl.any_horizontal(filled)).to_series()
+def _count(text: bytes, byte: int) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte))
+
+
+def _find(text: bytes, byte: int) -> Ints:
+    data: Array = np.frombuffer(text if byte in text else b"", np.uint8)
+    return np.flatnonzero(data == byte)
+
+
+def _outside(places: Ints, quotes: Ints) -> Ints:
+    """Those of the places that are in no quoted cell."""
+    return places[np.searchsorted(quotes, places) % 2 == 0] if len(quotes) else places

@@ -1,30 +1,18 @@
-"""Tables from typed columns: Parquet files, frames and arrays."""
+"""Tables from typed columns: frames, arrays, and Parquet files or folders of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-import numpy as np
 import polars as pl
 
-from retroq.io import limits, numerals
-from retroq.io.columns import IN_PARTS, Layout
-from retroq.io.table import RawTable
-from retroq.problems.labels import plain
-
-
-def read_parquet(path: Path, layout: Layout) -> RawTable:
-    try:
-        # An open file, because Polars would take some paths for patterns or web addresses.
-        with open(path, "rb") as file:
-            scan = pl.scan_parquet(file)
-            header, size = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
-            return _table(
-                path.name, header, size, layout, lambda i: scan.select(pl.nth(i)).collect()[:, 0]
-            )
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise ValueError(f"{path.name} cannot be read as Parquet: {error}") from None
+from retroq.io import limits
+from retroq.io.cells import fill
+from retroq.io.columns import Layout, listing
+from retroq.io.table import FLAGS, RawTable
 
 
 def read_frame(frame: Any, layout: Layout) -> RawTable:
@@ -53,6 +41,90 @@ def read_arrays(arrays: Mapping[str, Any], name: str = "the log") -> RawTable:
     return _table(name, list(given), sizes["state"], layout, columns.__getitem__)
 
 
+def read_parquet(path: Path, layout: Layout) -> RawTable:
+    """A file, or a folder of parts whose subfolders, such as year=2024, give further columns."""
+    files = dict(_parts(path, {})) if path.is_dir() else {path: {}}
+    if not files:
+        raise ValueError(f"{path} is a folder, and holds no Parquet files or Minari data set")
+    name = path.name
+    try:
+        scans, size, header = [], 0, None
+        for file, keys in files.items():
+            name = file.relative_to(path.parent).as_posix()
+            scan = _scan(file).with_columns(pl.lit(x, pl.String).alias(k) for k, x in keys.items())
+            columns = scan.collect_schema().names()
+            header = header or columns
+            if odd := sorted(set(header) ^ set(columns)):
+                raise ValueError(f"{name} and the parts before it differ in {listing(odd)}")
+            scans.append(scan)
+            size += _rows(file)
+        name, names = path.name, header or []
+        if (summary := path / "_metadata").is_file() and (stated := _rows(summary)) != size:
+            raise ValueError(
+                f"{name} holds {size:,} rows, but its _metadata says {stated:,}. A part is "
+                "missing, or left over from an earlier write"
+            )
+        table = _table(name, names, size, layout, lambda i: _column(scans, names[i]))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise ValueError(f"{name} cannot be read as Parquet: {error}") from None
+    _check_order(table, {key for keys in files.values() for key in keys})
+    return table
+
+
+def _scan(file: Path) -> pl.LazyFrame:
+    # An absolute path and no patterns, or Polars would take some names for web addresses or globs.
+    return pl.scan_parquet(file.absolute(), glob=False, hive_partitioning=False)
+
+
+def _rows(file: Path) -> int:
+    return int(_scan(file).select(pl.len()).collect().item())
+
+
+def _column(scans: list[pl.LazyFrame], name: str) -> pl.Series:
+    """Parts may differ in type, as where one has only empty cells."""
+    parts = [scan.select(pl.selectors.by_name(name)) for scan in scans]
+    return pl.concat(parts, how="vertical_relaxed").collect().to_series()
+
+
+def _parts(
+    folder: Path, keys: dict[str, str | None]
+) -> Iterator[tuple[Path, dict[str, str | None]]]:
+    """Each data file with its partition's values. part.2 comes before part.10."""
+    for marker, problem in (
+        ("_delta_log", "is a Delta table, which keeps deleted rows. Load it into a frame first"),
+        ("_temporary", "has a _temporary folder, so the job that writes it has not finished"),
+    ):
+        if (folder / marker).is_dir() and any((folder / marker).iterdir()):
+            raise ValueError(f"{folder} {problem}")
+
+    def natural(entry: Path) -> list[Any]:
+        return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", entry.name))]
+
+    for entry in sorted(folder.iterdir(), key=natural):
+        key, partitioned, value = map(unquote, entry.name.partition("="))
+        if entry.is_dir() and partitioned:
+            cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
+            yield from _parts(entry, keys | {key: cell})
+        elif entry.is_file() and not entry.name.startswith(("_", ".")):
+            with open(entry, "rb") as file:
+                if file.read(4) == b"PAR1" or entry.suffix.lower() in (".parquet", ".pq"):
+                    yield entry, keys
+
+
+def _check_order(table: RawTable, keys: set[str]) -> None:
+    """Partitions by state or outcome take a log's rows out of their order."""
+    roles = ("state", "action", "reward", "next_state", *FLAGS)
+    mixed = [c.name for role in roles for c in table.cells.get(role, ()) if c.name in keys]
+    single_steps = table.flags("terminated" if "terminated" in table else "done").all
+    if not mixed or any(role in table for role in ("step", "probability")) or single_steps():
+        return
+    problem = f"{table.name} is partitioned by {mixed[0]!r}, which loses the order of its rows"
+    if "next_state" in table and "episode" not in table:
+        table.notes.append(f"{problem}.")
+    elif "reward" in table:
+        raise ValueError(f"{problem}. Name a column that restores it with --column step=NAME")
+
+
 def _length(role: str, values: Any) -> int:
     with suppress(TypeError):
         if not isinstance(values, str | Mapping | set):
@@ -67,99 +139,4 @@ def _table(
     if not size:
         raise ValueError(f"{name} has no rows")
     limits.check_rows(name, size, sum(map(len, roles.values())))
-    table = RawTable(name, {})
-    for role, positions in roles.items():
-        parts = [part for i in positions for part in split(header[i], column(i))]
-        if not parts or (len(parts) > 1 and role not in (*IN_PARTS, "clock")):
-            raise ValueError(f"{name}: the {role} needs one value a row, not {len(parts)}")
-        table.cells[role] = [_simple(part, role) for part in parts]
-    table.note_layout(layout, header, roles)
-    return table
-
-
-def split(name: str, values: Any) -> list[pl.Series]:
-    """One series for each number or word in a row's value."""
-    if isinstance(values, pl.Series) and values.dtype != pl.Object:
-        return _nested_parts(values.alias(name))
-    if isinstance(values, list | tuple | pl.Series):
-        return _object_parts(name, list(values))
-    array = np.asarray(values)
-    if array.ndim > 1:
-        array = array.reshape(len(array), -1)
-        _check_width(name, *array.shape)
-        return [s for i in range(array.shape[1]) for s in split(f"{name}[{i}]", array[:, i])]
-    if array.dtype.kind in "biuf":
-        return [pl.Series(name, array.astype(np.float64) if array.dtype.kind == "f" else array)]
-    if hasattr(values, "isna"):
-        array = values.to_numpy(dtype=object, na_value=None)
-    return _object_parts(name, (array.astype(str) if array.dtype.kind in "SM" else array).tolist())
-
-
-def _nested_parts(column: pl.Series) -> list[pl.Series]:
-    if isinstance(column.dtype, pl.Struct):
-        parts = column.struct.unnest().get_columns()
-    elif isinstance(column.dtype, pl.List | pl.Array):
-        lists = column.arr.to_list() if isinstance(column.dtype, pl.Array) else column
-        width = _width(column.name, len(column), set(lists.list.len().drop_nulls().unique()))
-        parts = [lists.list.get(i, null_on_oob=True) for i in range(width)]
-    else:
-        return [column]
-    named = (part.alias(f"{column.name}[{i}]") for i, part in enumerate(parts))
-    return [series for part in named for series in _nested_parts(part)]
-
-
-def _object_parts(name: str, values: list[Any]) -> list[pl.Series]:
-    kinds = set(map(type, values)) - {type(None)}
-    if any(issubclass(kind, np.generic | np.ndarray | list) for kind in kinds):
-        values = list(map(plain, values))
-        kinds = set(map(type, values)) - {type(None)}
-    if any(issubclass(kind, tuple) for kind in kinds):
-        sizes = {len(row) if isinstance(row, tuple) else 1 for row in values if row is not None}
-        width = _width(name, len(values), sizes)
-        rows = [row if isinstance(row, tuple) else (row,) * width for row in values]
-        columns = enumerate(zip(*rows, strict=True))
-        return [part for i, cells in columns for part in _object_parts(f"{name}[{i}]", list(cells))]
-    if kinds in ({str}, {bool}, {float}) or (kinds == {int} and _fit_64_bits(values)):
-        return [pl.Series(name, values)]
-    return [pl.Series(name, list(map(_as_text, values)), pl.String)]
-
-
-def _as_text(value: Any) -> str | None:
-    if isinstance(value, str):
-        return value
-    return None if (text := str(value)) in ("None", "nan", "<NA>", "NaT") else text
-
-
-def _fit_64_bits(values: list[int | None]) -> bool:
-    return max(map(abs, filter(None, values)), default=0) < 2**63
-
-
-def _width(name: str, rows: int, sizes: set[int]) -> int:
-    if len(sizes) > 1:
-        raise ValueError(f"the rows of {name} differ in length: {min(sizes)} to {max(sizes)}")
-    width = max(sizes, default=1)
-    _check_width(name, rows, width)
-    return width
-
-
-def _check_width(name: str, rows: int, width: int) -> None:
-    limits.check_parts(name, width)
-    limits.check_rows(name, rows, width)
-
-
-def _simple(column: pl.Series, role: str) -> pl.Series:
-    """The column as Int64, Float64 or String; flags may stay Boolean."""
-    kind = column.dtype
-    if kind == pl.Boolean:
-        return column.cast(pl.Int64) if role in (*IN_PARTS, *numerals.ROLES) else column
-    if kind.is_float() or kind.is_decimal():
-        floats = column.cast(pl.Float64)
-        return floats if role in numerals.ROLES else floats.fill_nan(None)
-    if kind.is_integer() or (role in ("step", "clock") and kind.is_temporal()):
-        whole = column.to_physical().cast(pl.Int64, strict=False)
-        if whole.null_count() == column.null_count():
-            return whole
-    try:
-        return column.cast(pl.String)
-    except pl.exceptions.PolarsError:
-        raise ValueError(f"the column {column.name!r} holds {kind}, not text or numbers") from None
+    return fill(RawTable(name, {}), layout, header, roles, column)

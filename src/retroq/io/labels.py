@@ -1,6 +1,7 @@
 """From cells to labels and their indices."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,7 @@ import polars as pl
 from retroq.arrays import Bools, Floats, Ints
 from retroq.io import numerals
 from retroq.io.columns import listing
-from retroq.io.table import RawTable, distinct, factor
+from retroq.io.table import RawTable, distinct, factor, path_of
 from retroq.io.writing import unescape
 from retroq.problems.labels import Labels
 
@@ -19,19 +20,22 @@ class Coded:
     """For each role, each row's index among the labels, or -1 where it has none."""
     parts: list[pl.Series]
     """The labels in index order, as one series for each of their columns."""
+    paths: tuple[str, ...] = ()
+    """The names of those, where they are the parts of a struct or dict."""
 
     def __len__(self) -> int:
         return len(self.parts[0])
 
     def labels(self, kind: str) -> Labels:
-        first = self.parts[0]
+        first, labels = self.parts[0], Labels((), kind)
         if len(self.parts) > 1:
-            labels = Labels((), kind)
             labels.values = list(zip(*(part.to_list() for part in self.parts), strict=True))
-            return labels
-        if first.dtype == pl.Int64 and len(first) and first[-1] - first[0] == len(first) - 1:
-            return Labels(range(first[0], first[-1] + 1), kind)
-        return Labels(first.to_list(), kind)
+        elif first.dtype == pl.Int64 and len(first) and first[-1] - first[0] == len(first) - 1:
+            labels.values = range(first[0], first[-1] + 1)
+        else:
+            labels.values = first.to_list()
+        labels.paths = self.paths
+        return labels
 
     def observations(self) -> Floats | None:
         if any(part.dtype == pl.String for part in self.parts):
@@ -44,9 +48,10 @@ class Coded:
         for column in codes:
             used[column] = True
         if used.all():
-            return Coded(codes, self.parts)
+            return Coded(codes, self.parts, self.paths)
         index = np.cumsum(used, dtype=np.int32) - 1
-        return Coded([index[column] for column in codes], [p.filter(used) for p in self.parts])
+        parts = [part.filter(used) for part in self.parts]
+        return Coded([index[column] for column in codes], parts, self.paths)
 
 
 def encode(table: RawTable, *roles: str, unused: Bools | None = None) -> Coded:
@@ -62,8 +67,10 @@ def encode(table: RawTable, *roles: str, unused: Bools | None = None) -> Coded:
             "as in --column state=x,y --column next_state=x2,y2"
         )
     parts = [_encode_part(table, roles[0], group) for group in zip(*columns, strict=True)]
+    paths = tuple(map(path_of, columns[0]))
+    paths = paths if all(paths) and len(set(paths)) == len(paths) else ()
     if len(parts) == 1:
-        return parts[0]
+        return replace(parts[0], paths=paths)
     for index, group in enumerate(columns):
         empty = [part.codes[index] < 0 for part in parts]
         excused = np.logical_and.reduce(empty)
@@ -71,7 +78,7 @@ def encode(table: RawTable, *roles: str, unused: Bools | None = None) -> Coded:
             excused |= unused
         for column, holes in zip(group, empty, strict=True):
             table.refuse(holes & ~excused, column, f"a part of the {roles[0]} is missing")
-    return _combine(parts)
+    return replace(_combine(parts), paths=paths)
 
 
 def _combine(parts: list[Coded]) -> Coded:
@@ -97,20 +104,79 @@ def _encode_part(table: RawTable, role: str, columns: tuple[pl.Series, ...]) -> 
     """Everything here but the last step works on distinct values, of which most logs have few."""
     codes, spelled = zip(*map(factor, columns), strict=True)
     values = list(spelled)
+
+    def refuse(bad: list[pl.Series], problem: str) -> None:
+        for column, among_values, code in zip(columns, bad, codes, strict=True):
+            if among_values.any():
+                rows = np.append(among_values.fill_null(False), False)[code]
+                table.refuse(rows, column, problem)
+
     if any(column.dtype == pl.String for column in values):
-        named = [v.cast(pl.String).alias(c.name) for v, c in zip(values, columns, strict=True)]
+        named = [_as_text(v).alias(c.name) for v, c in zip(values, columns, strict=True)]
         values = interpret(table, role, named)
+    if values[0].dtype == pl.String or any(column.dtype.is_float() for column in values):
+        refuse(_rounded_ids(values), _ROUNDED)
+    if values[0].dtype == pl.String and role != "step":
+        _check_case(table, columns, codes, values)
     if any(column.dtype.is_float() for column in values):
-        values = [column.cast(pl.Float64) for column in values]
-        for column, found, code in zip(columns, values, codes, strict=True):
-            if (infinite := found.is_infinite().fill_null(False)).any():
-                table.refuse(np.append(infinite, False)[code], column, "{} is not finite")
+        values = _one_precision(numerals.widened(values))
+        refuse([column.is_infinite() for column in values], "{} is not finite")
         if all(((c == c.floor()) & (c.abs() < 2**53)).all() for c in values):
             values = [column.cast(pl.Int64) for column in values]
     ranks, labels = _ranked(pl.concat(values))
     lookups = np.split(ranks, np.cumsum([len(column) for column in values[:-1]], dtype=int))
     indices = [np.append(to, np.int32(-1))[code] for to, code in zip(lookups, codes, strict=True)]
     return Coded(indices, [labels])
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    """Beside text, the float 3.0 is the label 3."""
+    text = values.cast(pl.String)
+    return text.str.replace(r"\.0$", "") if values.dtype.is_float() else text
+
+
+_ROUNDED = (
+    "{} is a long id that was rounded to a float, so it cannot be matched with the others. "
+    "Keep the column as text or as integers (in pandas: the type Int64)"
+)
+
+
+def _rounded_ids(values: list[pl.Series]) -> list[pl.Series]:
+    """Which values are floats too large to be exact, beside ids that are as large and whole."""
+    if values[0].dtype == pl.String:
+        whole = any(column.str.contains(r"^-?[1-9]\d{15,}$").any() for column in values)
+        return [c.str.contains(r"^-?\d(\.\d+)?[eE]\+(1[5-9]|[2-9]\d)$") & whole for c in values]
+    largest = max(
+        (c.cast(pl.Float64).abs().max() or 0 for c in values if c.dtype.is_integer()), default=0
+    )
+    exact = [2 ** (24 if column.dtype == pl.Float32 else 53) for column in values]
+    return [
+        (column.cast(pl.Float64).abs() >= limit) & (column.dtype.is_float() and largest >= limit)
+        for column, limit in zip(values, exact, strict=True)
+    ]
+
+
+def _one_precision(values: list[pl.Series]) -> list[pl.Series]:
+    """Where the state or the next state went through float32, its values become the other's."""
+    if len(values) == 1:
+        return values
+    samples = [
+        column.drop_nulls().gather_every(len(column) // 100 + 1).to_numpy() for column in values
+    ]
+    with np.errstate(over="ignore"):
+        exact = [bool((x == x.astype(np.float32)).all()) for x in samples]
+        printed = [(x == x.astype(np.float32).astype(str).astype(float)).all() for x in samples]
+    for narrow in (exact, printed):
+        if narrow[0] != narrow[1] and not all(exact):
+            index = int(narrow[1])
+            own, other = values[index], values[1 - index].drop_nulls().unique()
+            other = other.filter(other.cast(pl.Float32).is_unique())
+            if own.cast(pl.Float32).n_unique() == own.n_unique():
+                matched = own.cast(pl.Float32).replace_strict(
+                    other.cast(pl.Float32), other, default=own, return_dtype=pl.Float64
+                )
+                return [matched if i == index else column for i, column in enumerate(values)]
+    return values
 
 
 def _ranked(pool: pl.Series) -> tuple[Ints, pl.Series]:
@@ -153,9 +219,21 @@ def interpret(table: RawTable, role: str, values: list[pl.Series]) -> list[pl.Se
         digits = [column.set(_is_hole(column), None) for column in digits]
     if (numbers := _as_numbers(digits)) is not None:
         return numbers
-    if role != "step":
-        _note_oddities(table, values[0].name, pl.concat(values).drop_nulls().unique())
-    return values
+    labels = pl.concat(values).drop_nulls().unique()
+    odd = labels.filter(~labels.str.contains(r"^-?[0-9.]+([eE][+-]?[0-9]+)?$"))
+    if role != "step" and 0 < 2 * len(odd) < len(labels):
+        few = listing(odd.sort()[:4].to_list())
+        table.notes.append(f"The labels in {values[0].name!r} are read as text, because of {few}.")
+    return _one_normal_form(values, labels)
+
+
+def _one_normal_form(values: list[pl.Series], labels: pl.Series) -> list[pl.Series]:
+    """A label that occurs in several Unicode normal forms takes the composed one."""
+    if (labels.str.len_bytes() == labels.str.len_chars()).all():
+        return values
+    composed = labels.str.normalize("NFC")
+    several = composed.is_duplicated()
+    return [column.replace(labels.filter(several), composed.filter(several)) for column in values]
 
 
 def _trimmed(table: RawTable, values: list[pl.Series]) -> list[pl.Series]:
@@ -203,7 +281,7 @@ def _as_numbers(values: list[pl.Series]) -> list[pl.Series] | None:
     """The labels as numbers, if all are numbers and that makes no two of them one."""
     if not all(column.str.contains(_NUMBER).all() for column in values):
         return None
-    short = [column.str.replace(r"\.0+$", "") for column in values]
+    short = [column.str.replace(r"\.0+$", "").replace("-0", "0") for column in values]
     whole = [column.cast(pl.Int64, strict=False) for column in short]
     if all(a.null_count() == b.null_count() for a, b in zip(whole, short, strict=True)):
         return whole
@@ -211,18 +289,62 @@ def _as_numbers(values: list[pl.Series]) -> list[pl.Series] | None:
     for number, spelled in zip(floats, short, strict=True):
         # 1.1 and 1.10 are two codes, and a float cannot hold a long id or 1E999.
         too_long = spelled.filter(number.abs() >= 2**53).str.contains(r"^-?\d+([eE]\d+)?$").any()
-        if too_long or number.n_unique() < spelled.n_unique():
+        decimal = ~spelled.str.contains("[eE]")
+        if too_long or number.filter(decimal).n_unique() < spelled.filter(decimal).n_unique():
             return None
     return floats
 
 
-def _note_oddities(table: RawTable, name: str, labels: pl.Series) -> None:
-    """Text labels are kept as they are, so point out those that look like slips."""
-    odd = labels.filter(~labels.str.contains(r"^-?[0-9.]+([eE][+-]?[0-9]+)?$"))
-    if 0 < 2 * len(odd) < len(labels):
-        few = listing(odd.sort()[:4].to_list())
-        table.notes.append(f"The labels in {name!r} are read as text, because of {few}.")
+_WORDS = re.compile(r"[^\W\d_]{2,}([ _-][^\W\d_]+)*[ _-]?\d*")
+
+
+def _check_case(
+    table: RawTable,
+    columns: tuple[pl.Series, ...],
+    codes: tuple[Ints, ...],
+    values: list[pl.Series],
+) -> None:
+    """Refuse a word that is typed in two letter cases. Codes that differ so only get a note."""
+    labels = pl.concat(values).drop_nulls().unique()
     folded = labels.str.to_lowercase()
-    if (twins := folded.is_duplicated()).any():
-        pair = labels.filter(folded == folded.filter(twins).min()).sort()[:2].to_list()
-        table.notes.append(f"Labels that differ only in case are kept apart: {listing(pair)}.")
+    if not (alike := folded.is_duplicated()).any():
+        return
+    groups: dict[str, list[str]] = {}
+    for label in labels.filter(alike).sort()[:10_000]:
+        groups.setdefault(label.lower(), []).append(label)
+    pairs = [group for group in groups.values() if len(group) > 1] or list(groups.values())
+    # Case carries meaning in boards and ids, which have one width, and wherever it is irregular.
+    coded = labels.str.len_chars().n_unique() == 1 and folded.n_unique() > 8
+    coded |= not all(_usual_case(label) for group in pairs for label in group)
+    typed = [group for group in pairs if _is_word(group[0].lower())]
+    if coded or not typed or any(column.name in table.declared for column in columns):
+        table.notes.append(f"Labels that differ only in case are kept apart: {listing(pairs[0])}.")
+        return
+    rows = {
+        label: [
+            np.append((v == label).fill_null(False), False)[c]
+            for v, c in zip(values, codes, strict=True)
+        ]
+        for label in typed[0]
+    }
+    rare, *_, usual = sorted(rows, key=lambda label: sum(map(np.count_nonzero, rows[label])))
+    for column, bad in zip(columns, rows[rare], strict=True):
+        table.refuse(
+            bad,
+            column,
+            f"{{}} and {usual!r} differ only in letter case. If they are one label, spell it one "
+            "way. If they are two, rename one, or give the column Polars' type Enum",
+        )
+
+
+def _usual_case(label: str) -> bool:
+    """Whether each word is in lower case, in capitals or capitalised, unlike aB or xXo."""
+    words = re.findall(r"[^\W\d_]+", label)
+    return all(word in (word.lower(), word.upper(), word.capitalize()) for word in words)
+
+
+def _is_word(label: str) -> bool:
+    """Unlike a, the genotype aa or the chess move bxc3."""
+    letters = re.sub(r"[\W\d_]", "", label)
+    spoken = not letters.isascii() or re.search("[aeiouy]", letters)
+    return bool(_WORDS.fullmatch(label) and len(set(letters)) > 1 and spoken)

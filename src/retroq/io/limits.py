@@ -2,6 +2,8 @@
 
 MAX_BYTES = 4 * 2**30
 """Of a text file or an NPZ file's arrays, unpacked."""
+MAX_UNPACKED, MAX_RATIO = 2**28, 200
+"""A compressed file may unpack to so many bytes, or to so many times its own size."""
 MAX_ROWS = 50_000_000
 MAX_CELLS = 400_000_000
 """Rows times the columns in use."""
@@ -14,6 +16,16 @@ MAX_PARTS = 1000
 def check_bytes(name: str, size: int) -> None:
     if size > MAX_BYTES:
         raise ValueError(f"{name} holds more than the limit of {MAX_BYTES / 2**30:g} GiB, unpacked")
+
+
+def check_unpacked(name: str, size: int, stored: int, remedy: str) -> None:
+    """Refuse a small file that would fill much memory, since its size gives no warning of that."""
+    check_bytes(name, size)
+    if size > max(MAX_UNPACKED, MAX_RATIO * stored):
+        raise ValueError(
+            f"{name} takes {stored / 2**20:.1f} MiB, but unpacks to more than the limit of "
+            f"{MAX_RATIO} times that. If it is meant to be so large, {remedy}"
+        )
 
 
 def check_rows(name: str, rows: int, columns: int = 1) -> None:

@@ -1,7 +1,7 @@
 """`rq.Log`: a log that can be made from arrays, frames and data sets, and written out."""
 
 import os
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,8 +42,8 @@ class Log(LogData):
     ) -> "Log":
         """A log from a copy of its columns. States are labels, or the rows of a 2-D array.
 
-        `ends` is "terminal" or "cut-off": what a state that never acts means, where `terminated`
-        is not given. Without `next_state`, each row leads to the next row of its episode.
+        `ends` says how episodes end where `terminated` is not given. Without `next_state`, each
+        row leads to the next row of its episode.
         """
         from retroq.io.frames import read_arrays
         from retroq.io.transitions import build_log
@@ -76,12 +76,13 @@ class Log(LogData):
     @classmethod
     def from_minari(cls, dataset: Any, *, gamma: float | None = None) -> "Log":
         """A log from a Minari data set, its folder or its id. Nothing is downloaded."""
-        from retroq.io.minari import open_dataset, read_dataset
+        from retroq.io.minari import open_dataset, read_dataset, space_of
         from retroq.io.transitions import build_log
 
         dataset = open_dataset(dataset)
         gamma = discount(gamma)
-        return cls.of(build_log(read_dataset(dataset), gamma, None, dataset.id))
+        log = build_log(read_dataset(dataset), gamma, None, dataset.id)
+        return cls.of(replace(log, space=space_of(dataset)))
 
     def to_frame(self) -> "pl.DataFrame":
         """The rows in the log's own labels. A state of several parts is state_0, state_1, ..."""
@@ -119,7 +120,7 @@ def save_log(log: LogData, path: Path) -> None:
 
 
 def _labelled(role: str, labels: Labels, indices: Ints) -> list["pl.Series"]:
-    from retroq.io.frames import split
+    from retroq.io.cells import split
 
     parts = split(role, list(labels))
     names = [role] if len(parts) == 1 else [f"{role}_{i}" for i in range(len(parts))]

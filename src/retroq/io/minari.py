@@ -2,16 +2,22 @@
 
 import json
 import os
+from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from gymnasium import spaces
 
 from retroq.arrays import Array
 from retroq.io import limits
-from retroq.io.frames import read_arrays
-from retroq.io.table import RawTable
+from retroq.problems.spaces import Space
+
+if TYPE_CHECKING:
+    from retroq.io.table import RawTable
+
+_DAMAGE = (OSError, LookupError, AssertionError, ValueError, TypeError)
 
 
 def open_dataset(source: Any) -> Any:
@@ -21,7 +27,7 @@ def open_dataset(source: Any) -> Any:
     if not isinstance(source, str | os.PathLike):
         raise ValueError(f"expected a Minari data set, not {type(source).__name__}")
     folder = Path(source).expanduser()
-    if folder.is_dir() and _data_in(folder) is None:
+    if folder.is_dir() and data_in(folder) is None:
         raise ValueError(f"{source} is a folder, and not that of a Minari data set")
     try:
         from minari import MinariDataset
@@ -30,7 +36,7 @@ def open_dataset(source: Any) -> Any:
         raise ValueError(
             "Minari data sets need, in the checkout: pip install '.[minari]'"
         ) from None
-    data = _data_in(folder) or _data_in(get_dataset_path(str(source).removeprefix("minari:")))
+    data = data_in(folder) or data_in(get_dataset_path(str(source).removeprefix("minari:")))
     if data is None:
         raise ValueError(
             f"the Minari data set {source} is not on this computer. Get it with `minari download`"
@@ -45,58 +51,94 @@ def open_dataset(source: Any) -> Any:
         raise ValueError(f"the Minari data set {source} cannot be opened: {error}") from None
 
 
-def _data_in(folder: Path) -> Path | None:
-    found = (path for path in (folder / "data", folder) if (path / "metadata.json").is_file())
+def data_in(folder: Path) -> Path | None:
+    """The folder of a data set's files, if this is a data set's folder or that one itself."""
+    found = (path for path in (folder / "data", folder) if os.path.isfile(path / "metadata.json"))
     return next(found, None)
 
 
-def read_dataset(dataset: Any) -> RawTable:
-    """An episode of T actions has T + 1 observations, and gives T rows."""
-    name, observed, acted = dataset.id, dataset.observation_space, dataset.action_space
-    if not dataset.total_steps:
-        raise ValueError(f"{name} has no steps")
-    if isinstance(acted, spaces.Box) and np.issubdtype(acted.dtype, np.floating):
-        raise ValueError(f"{name} has continuous actions, and Q-learning needs discrete ones")
-    limits.check_parts(f"the observation of {name}", _width(observed))
-    limits.check_rows(name, dataset.total_steps, 2 * _width(observed))
+def space_of(dataset: Any) -> Space | None:
+    """None for observations with text in them, whose labels are found without a space."""
     try:
-        episodes = [_columns(episode, i) for i, episode in enumerate(dataset.iterate_episodes())]
-    except (OSError, KeyError, AssertionError) as error:
-        raise ValueError(f"the Minari data set {name} is damaged: {error}") from None
-    roles = episodes[0]
-    return read_arrays({role: np.concatenate([e[role] for e in episodes]) for role in roles}, name)
+        return Space.from_gymnasium(dataset.observation_space)
+    except ValueError:
+        return None
 
 
-def _columns(episode: Any, index: int) -> dict[str, Array]:
-    size, seen = len(episode.rewards), _flat(episode.observations)
-    if len(seen) != size + 1:
+def read_dataset(dataset: Any) -> "RawTable":
+    """An episode of T actions has T + 1 observations, and gives T rows."""
+    from retroq.io.frames import read_arrays
+
+    name, observed, acted = dataset.id, dataset.observation_space, dataset.action_space
+    if any(np.issubdtype(space.dtype or int, np.floating) for space, _ in _leaves(acted)):
+        raise ValueError(f"{name} has continuous actions, and Q-learning needs discrete ones")
+    width = sum(int(np.prod(space.shape or ())) for space, _ in _leaves(observed))
+    limits.check_parts(f"the observation of {name}", width)
+    episodes: list[dict[str, Array]] = []
+    indices = dataset.episode_indices.tolist()
+    try:
+        stated = dataset.total_steps
+    except _DAMAGE:  # It adds up the episodes' own counts, and the one at fault is named below.
+        stated = 0
+    limits.check_rows(name, stated, 2 * width)
+    try:
+        described = dataset.storage.get_episode_metadata(indices)
+        for episode, metadata in zip(dataset.iterate_episodes(), described, strict=True):
+            steps = metadata.get("total_steps", len(episode.rewards))
+            episodes.append(_columns(episode, len(episodes), steps, observed, acted))
+    except _DAMAGE as error:
         raise ValueError(
-            f"episode {episode.id} has {size} rewards and {len(seen)} observations, not {size + 1}"
+            f"the Minari data set {name} is damaged in episode {indices[len(episodes)]}: {error}"
+        ) from None
+    if not (held := sum(len(episode["reward"]) for episode in episodes)):
+        raise ValueError(f"{name} has no steps")
+    if held < stated:
+        raise ValueError(
+            f"the Minari data set {name} is damaged: it should hold {stated:,} steps, but ends "
+            f"with episode {indices[-1]} after {held:,}"
         )
-    return {
+    arrays = {role: np.concatenate([episode[role] for episode in episodes]) for role in episodes[0]}
+    return read_arrays(arrays, name)
+
+
+def _columns(episode: Any, index: int, steps: int, observed: Any, acted: Any) -> dict[str, Array]:
+    seen = _records(observed, episode.observations)
+    columns = {
         "state": seen[:-1],
-        "action": _flat(episode.actions),
+        "action": _records(acted, episode.actions),
         "reward": episode.rewards,
         "next_state": seen[1:],
         "terminated": episode.terminations,
         "truncated": episode.truncations,
-        "episode": np.full(size, index),
     }
+    for role in reversed(columns):
+        if (held := len(columns[role])) != steps:
+            raise ValueError(f"it should hold {steps:,} steps, but has {held:,} for the {role}")
+    return columns | {"episode": np.full(steps, index)}
 
 
-def _flat(values: Any) -> Array:
-    """One row a step. The parts of a Tuple space, or a Dict space's by key, lie side by side."""
-    if isinstance(values, dict):
-        values = tuple(values[key] for key in sorted(values))
-    if isinstance(values, tuple):
-        parts = [_flat(part) for part in values]
-        mixed = any(part.dtype.kind not in "biuf" for part in parts)
-        return np.hstack([part.astype(object) for part in parts] if mixed else parts)
-    array = np.asarray(values)
-    return array.reshape(len(array), int(np.prod(array.shape[1:])))
+def _records(space: Any, values: Any) -> Array:
+    """One record a step, whose fields are the space's parts in its order, each of its own type."""
+    fields = []
+    for leaf, path in _leaves(space):
+        array = np.asarray(
+            reduce(getitem, path, values), None if leaf.shape is not None else object
+        )
+        fields.append(("/".join(map(str, path)), array))
+    if len(fields) == 1:
+        return fields[0][1]
+    if len(sizes := {len(array) for _, array in fields}) > 1:
+        raise ValueError(f"the parts of its rows differ in length: {min(sizes)} to {max(sizes)}")
+    records = np.empty(sizes.pop(), [(key, array.dtype, array.shape[1:]) for key, array in fields])
+    for key, array in fields:
+        records[key] = array
+    return records
 
 
-def _width(space: spaces.Space[Any]) -> int:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return sum(map(_width, space.values() if isinstance(space, spaces.Dict) else space))
-    return int(np.prod(space.shape or ()))
+def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """The spaces inside a Tuple or Dict, in its own order, each with the keys that lead to it."""
+    if (parts := getattr(space, "spaces", None)) is None:
+        yield space, path
+        return
+    for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+        yield from _leaves(part, (*path, key))

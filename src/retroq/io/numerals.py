@@ -1,9 +1,11 @@
 """Numbers as people type them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
-from retroq.arrays import Bools, Floats
+from retroq.arrays import Array, Bools, Floats
 from retroq.io.table import RawTable
 
 ROLES = ("reward", "probability")
@@ -16,6 +18,8 @@ _COMMA = "^[+-]?" + _UNGROUPED.format(group=r"\.", point=",") + "$"
 def numbers(table: RawTable, role: str, optional: Bools | None = None) -> Floats:
     """A column of finite numbers. An empty cell is refused, or is NaN in an `optional` row."""
     column = table.cells[role][0]
+    if isinstance(column.dtype, pl.Categorical):
+        column = column.cast(pl.String)
     values = _plain(table, column)
     if values is None:
         values = _typed(table, column)
@@ -24,7 +28,37 @@ def numbers(table: RawTable, role: str, optional: Bools | None = None) -> Floats
             words = column.cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("")
             bad &= ~(optional & words.is_in(["", *MISSING]).to_numpy())
         table.refuse(bad, column, f"the {role} must be a finite number, not {{}}")
-    return 0.0 - values if role == "reward" and table.negated else values
+    # Both turn -0.0 into 0.0.
+    return 0.0 - values if role == "reward" and table.negated else values + 0.0
+
+
+def widened(columns: Sequence[pl.Series]) -> list[pl.Series]:
+    """Numbers as float64. If all the float32s have six digits or fewer, their 0.1 stays 0.1."""
+    narrow = [column.to_numpy() for column in columns if column.dtype == pl.Float32]
+    rounded = [_six_digits(values[:100]) for values in narrow]
+    if all(values is not None for values in rounded):
+        rounded = list(map(_six_digits, narrow))
+    if any(values is None for values in rounded):
+        return [column.cast(pl.Float64) for column in columns]
+    return [
+        pl.Series(column.name, rounded.pop(0), nan_to_null=True)
+        if column.dtype == pl.Float32
+        else column.cast(pl.Float64)
+        for column in columns
+    ]
+
+
+def _six_digits(narrow: Array) -> Floats | None:
+    """The short decimals that round to these float32s, if there are any."""
+    values = narrow.astype(np.float64)
+    fractional = np.flatnonzero(np.abs(np.modf(narrow)[0]) > 0)
+    scale = 10.0 ** (5 - np.floor(np.log10(np.abs(values[fractional]))))
+    values[fractional] = np.round(values[fractional] * scale) / scale
+    return (
+        values
+        if np.array_equal(values[fractional].astype(np.float32), narrow[fractional])
+        else None
+    )
 
 
 def decimal_mark(table: RawTable) -> str | None:
@@ -42,12 +76,14 @@ def decimal_mark(table: RawTable) -> str | None:
 
 def _plain(table: RawTable, column: pl.Series) -> Floats | None:
     """The quick way, for columns that hold nothing but ordinary numbers and empty cells."""
+    if column.dtype != pl.String:
+        return widened([column])[0].to_numpy()
     values = column.cast(pl.Float64, strict=False)
     if values.null_count() > column.null_count():
         return None
     if table.separator == ";" and column.str.contains(r"^[+-]?[1-9]\d{0,2}\.\d{3}$").any():
         return None
-    return values.to_numpy(writable=True)
+    return values.to_numpy()
 
 
 def _typed(table: RawTable, column: pl.Series) -> Floats:

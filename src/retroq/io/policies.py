@@ -1,5 +1,6 @@
 """Policies in files: our own `policy.csv`, or one that a user wrote."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +12,12 @@ from retroq.arrays import Floats, Ints
 from retroq.io import numerals
 from retroq.io.columns import Columns, Layout, listing
 from retroq.io.read import read_table
-from retroq.io.table import RawTable, factor
+from retroq.io.table import RawTable, factor, path_of
 from retroq.io.writing import unescape
 from retroq.problems.labels import Labels, text
 from retroq.problems.outcomes import SUM_TOLERANCE, check_size, wrong_sum
 
+VISITS = ("state_visits", "action_visits")
 _LAYOUT = Layout(("state", "action"), ("probability",), {})
 
 
@@ -37,37 +39,59 @@ def read_policy(
     table.refuse(state < 0, table.cells["state"][0], "the state is missing")
     acts = action >= 0
     if "probability" in table:
-        chance = _probabilities(table, state, action)
+        probability = _probabilities(table, state, action)
         _refuse_repeats(table, state * (len(actions) + 1) + action + 1, "action", "")
     else:
-        chance = np.ones(len(table))
+        probability = np.ones(len(table))
         _refuse_repeats(table, state, "state", ". Several actions need a probability column")
-    sums = np.bincount(state[acts], chance[acts], len(states))
+    sums = np.bincount(state[acts], probability[acts], len(states))
     if (bad := acts & (np.abs(sums[state] - 1) > SUM_TOLERANCE)).any():
         total = sums[state[bad.argmax()]]
         problem = f"the probabilities of state {{}} {wrong_sum(total)}"
         table.refuse(bad, table.cells["state"][0], problem)
     policy = np.zeros((len(states), len(actions)))
-    policy[state[acts], action[acts]] = chance[acts] / sums[state[acts]]
+    policy[state[acts], action[acts]] = probability[acts] / sums[state[acts]]
     return policy, states, actions
 
 
-def _table(path: Path, columns: Columns | None) -> RawTable:
+def read_visits(path: Path, states: Labels, columns: Columns | None = None) -> dict[str, Floats]:
+    """The file's `state_visits` and `action_visits`, each (S,), or nothing unless it has both.
+
+    A state that the file does not list has NaN, as does an empty cell. A state that is not among
+    `states` is left out.
+    """
+    try:
+        table = _table(path, columns, {name: [name] for name in VISITS})
+        everywhere = np.ones(len(table), bool)
+        counts = [numerals.numbers(table, name, optional=everywhere) for name in VISITS]
+    except ValueError:
+        return {}
+    state, known = _indices(table, "state", states, extend=True)
+    visits = np.full((len(VISITS), len(known) + 1), np.nan)
+    visits[:, state] = counts
+    return dict(zip(VISITS, visits[:, : len(states)], strict=True))
+
+
+def _table(
+    path: Path, columns: Columns | None, more: Mapping[str, list[str]] | None = None
+) -> RawTable:
     """Under the problem's names for the state and the action, or else under the usual ones."""
     given = Layout.of_problem(columns).given
     for roles in (("state", "action"), ("state",)):
         if names := {role: given[role] for role in roles if role in given}:
             with suppress(ValueError):
-                return read_table(path, replace(_LAYOUT, given=names))
-    return read_table(path, _LAYOUT)
+                return read_table(path, replace(_LAYOUT, given={**names, **(more or {})}))
+    return read_table(path, replace(_LAYOUT, given=more or {}))
 
 
 def _probabilities(table: RawTable, state: Ints, action: Ints) -> Floats:
-    chance = numerals.numbers(table, "probability", optional=action < 0)
+    probability = numerals.numbers(table, "probability", optional=action < 0)
     column = table.cells["probability"][0]
-    table.refuse(chance < 0, column, "a probability cannot be negative, but this is {}")
-    table.refuse((chance > 0) & (action < 0), table.cells["action"][0], "the action is missing")
-    return chance
+    table.refuse(probability < 0, column, "a probability cannot be negative, but this is {}")
+    table.refuse(
+        (probability > 0) & (action < 0), table.cells["action"][0], "the action is missing"
+    )
+    return probability
 
 
 def _refuse_repeats(table: RawTable, keys: Ints, role: str, advice: str) -> None:
@@ -80,6 +104,8 @@ def _refuse_repeats(table: RawTable, keys: Ints, role: str, advice: str) -> None
 def _indices(table: RawTable, role: str, labels: Labels, extend: bool) -> tuple[Ints, Labels]:
     """Each row's index among the problem's labels, or -1 where its cell is empty."""
     columns = table.cells[role]
+    if set(labels.paths) == set(by_path := {path_of(column): column for column in columns}):
+        columns = [by_path[path] for path in labels.paths]
     joined = columns[0]
     if len(columns) > 1:
         parts = pl.concat_str(

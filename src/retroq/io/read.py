@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from retroq.checks import discount
 from retroq.io.columns import Columns, Layout
 from retroq.io.log import Log
+from retroq.io.minari import data_in
 from retroq.io.npz import read_npz
 from retroq.problems.mdp import MDP
 
@@ -30,18 +31,20 @@ def read(
 
     `source` is a path, a pandas or Polars frame, a Minari data set or "minari:ID". `columns` maps
     a role to the name of its column, to several names, or to None where no column plays it.
-    `ends` is "terminal" or "cut-off": what a state that never acts means in a log with no
-    terminated column. `episode` names the episode column.
+    `ends` says how episodes end in a log with no terminated column. `episode` names the episode
+    column.
     """
     layout, name = Layout.of_problem(columns, episode), "log"
     if _is_dataset(source):
         _refuse_options("a Minari data set", columns=columns, episode=episode)
         return Log.from_minari(source, gamma=gamma)
     if isinstance(source, str | os.PathLike):
+        if not os.fspath(source):
+            raise ValueError("the path is empty")
         path = Path(source).expanduser()
         name = _stem(path)
         with _opening(path):
-            if _signature(path).startswith(b"PK\x03\x04") or path.suffix.lower() == ".npz":
+            if _signature(path) == b"PK\x03\x04" or path.suffix.lower() == ".npz":
                 _refuse_options("an NPZ file", columns=columns, ends=ends, episode=episode)
                 return read_npz(path, gamma, name)
         gamma, table = discount(gamma), read_table(path, layout)
@@ -53,12 +56,13 @@ def read(
 
 
 def read_table(path: Path, layout: Layout) -> "RawTable":
-    """A Parquet or text file, told apart by their first bytes."""
+    """A Parquet or text file, told apart by their first bytes, or a folder of Parquet parts."""
     from retroq.io.delimited import read_delimited
     from retroq.io.frames import read_parquet
 
     with _opening(path):
-        return (read_parquet if _signature(path) == b"PAR1" else read_delimited)(path, layout)
+        is_parquet = path.is_dir() or _signature(path) == b"PAR1"
+        return (read_parquet if is_parquet else read_delimited)(path, layout)
 
 
 def _build(table: "RawTable", gamma: float, ends: str | None, name: str) -> MDP | Log:
@@ -71,15 +75,23 @@ def _build(table: "RawTable", gamma: float, ends: str | None, name: str) -> MDP 
     return Log.of(build_log(table, gamma, ends, name))
 
 
+def is_data_folder(path: Path) -> bool:
+    """Whether a folder holds a Minari data set or Parquet parts, and not, say, results."""
+    patterns = ("*.parquet", "*.pq", "_SUCCESS", "*=*/")
+    return data_in(path) is not None or any(any(path.glob(pattern)) for pattern in patterns)
+
+
 def _is_dataset(source: Any) -> bool:
     if isinstance(source, str) and source.startswith("minari:"):
         return True
     if isinstance(source, str | os.PathLike):
-        return bool(source) and os.path.isdir(os.path.expanduser(source))
+        return data_in(Path(source).expanduser()) is not None
     return hasattr(type(source), "iterate_episodes")
 
 
 def _signature(path: Path) -> bytes:
+    if path.is_dir():
+        return b""
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not an ordinary file")
     with open(path, "rb") as file:

@@ -1,5 +1,6 @@
 """The columns of a file or frame, by role, with what a message needs to name a cell."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from retroq.arrays import Bools, Ints
 from retroq.io.columns import Layout, Roles, listing
 from retroq.problems.labels import amount
 
+FLAGS = ("terminated", "truncated", "done")
 _TRUE = ["1", "true", "t", "yes", "y", "on", "x"]
 _FALSE = ["0", "false", "f", "no", "n", "off", ""]
 
@@ -18,13 +20,15 @@ _FALSE = ["0", "false", "f", "no", "n", "off", ""]
 class RawTable:
     name: str
     cells: dict[str, list[pl.Series]]
-    """Each role's columns, under the user's names. Labels and flags in text are categorical."""
+    """Each role's columns, under the user's names. They hold numbers, flags or text."""
     lines: Ints | None = None
     """Each row's line in a text file. The rows of other sources are counted from 0."""
     separator: str = ""
     notes: list[str] = field(default_factory=list)
     negated: bool = False
     """Whether the reward's column holds costs."""
+    declared: set[str] = field(default_factory=set)
+    """The columns whose type lists their labels, so that none of those is a typing error."""
 
     def __len__(self) -> int:
         return len(self.cells["state"][0])
@@ -67,6 +71,12 @@ class RawTable:
         self.negated = "reward" in roles and layout.negates(header[roles["reward"][0]])
 
 
+def path_of(part: pl.Series) -> str:
+    """The path of a named part within its struct or dict: ['x'] for state['x']. Else nothing."""
+    found = re.search(r"""(\[\d+\])*\[['"].*\]$""", part.name)
+    return found[0] if found else ""
+
+
 def categorical() -> pl.Categorical:
     """A type for one column's text, which shares its categories with no other."""
     return pl.Categorical(pl.Categories.random())
@@ -80,8 +90,10 @@ def factor(column: pl.Series) -> tuple[Ints, pl.Series]:
         codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
         return codes, column.dtype.categories.to_series()
     if column.dtype.is_float():
-        column = column.cast(pl.Float64).fill_nan(None)
+        column = column.fill_nan(None)
     values, found = distinct(column.drop_nulls().to_numpy())
+    if values.dtype.kind in "if":  # Adding 0 turns -0.0 into 0.0.
+        values = values + 0 if values.dtype.kind == "f" else values.astype(np.int64)
     if column.has_nulls():
         codes = np.full(len(column), -1, np.int32)
         codes[column.is_not_null().to_numpy()] = found
@@ -98,5 +110,9 @@ def distinct(values: Ints) -> tuple[Ints, Ints]:
             seen = np.zeros(high - low + 1, bool)
             seen[shifted] = True
             return np.flatnonzero(seen) + low, (np.cumsum(seen, dtype=np.int32) - 1)[shifted]
-    found, codes = np.unique(values, return_inverse=True)
-    return found, codes.astype(np.int32)
+        if len(values) > 10_000:  # Hashing beats sorting.
+            found = pl.Series(values).unique().sort()
+            ranks = pl.Series(values).replace_strict(found, np.arange(len(found), dtype=np.int32))
+            return found.to_numpy(), ranks.to_numpy(writable=True)
+    found_values, codes = np.unique(values, return_inverse=True)
+    return found_values, codes.astype(np.int32)

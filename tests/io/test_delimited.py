@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from retroq.io import delimited, limits
+from retroq.io import csv_blocks, delimited, limits
 from retroq.io.read import read
 
 CLEAN = """state,action,reward,next_state,terminated
@@ -42,12 +42,19 @@ SAVED = {
     "ones and blanks": CLEAN.replace("true", "1.0").replace("false", ""),
     "floats for ids": CLEAN.replace(",1,", ",1.0,"),
     "NA after the end": CLEAN.replace(",2,true", ",NA,TRUE"),
+    "mixed line ends": CLEAN.replace("\n", "\r", 1).replace("true\n", "true\r\n"),
+    "aligned": re.sub(r"(?m)^|,", "   ", QUOTED),
+    "wrapped header": CLEAN.replace("next_state", '"next\nstate"'),
+    "inch marks": f"{HEADER},note\n" + BODY.replace("\n", ',5" pipe\n'),
+    "notes of two lines": f"{HEADER},note\n" + BODY.replace("\n", ',"one,\na, b, c, d, e, f"\n'),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
 
 @pytest.mark.parametrize("kind", SAVED)
-def test_files_as_people_save_them(load, rows, kind):
+@pytest.mark.parametrize("block", [2**23, 7])
+def test_files_as_people_save_them(load, rows, monkeypatch, block, kind):
+    monkeypatch.setattr(csv_blocks, "_BLOCK", block)
     assert rows(load(SAVED[kind])) == ROWS
 
 
@@ -65,11 +72,15 @@ def test_files_as_people_save_them(load, rows, kind):
         ("0,go,1,1,maybe", "column 'terminated': 'maybe' is not true or false"),
         ("0,go,1,5,1,0", "6 cells, but the header has 5"),
         ('0,"go,1,1,0', "a quote opens and is never closed"),
+        ('0,"go,1,1,0\n1,go,1,0,0\n0,go",1,1,0', "a quote opens, and takes the next 2 rows"),
+        ('0,"go,1,1,0\n0,"go,1,1,0', "a quote opens and is never closed"),
+        ("0,go,1,1,0,,5", "7 cells, but the header has 5"),
+        ("0,go,1,1,0,,5\n0,go,1", "7 cells"),
     ],
 )
 @pytest.mark.parametrize("block", [2**23, 32])
 def test_a_bad_row_is_named_by_its_real_line(load, monkeypatch, block, row, message):
-    monkeypatch.setattr(delimited, "_BLOCK", block)
+    monkeypatch.setattr(csv_blocks, "_BLOCK", block)
     monkeypatch.setattr(delimited, "_HEADER_WITHIN", 4)
     above = f'Title\n\n{CLEAN}\n0,"two\nlines",1,1,0\n{BODY * 3}'
     with pytest.raises(ValueError, match=f"data.csv, line {above.count(chr(10)) + 1}. {message}"):
@@ -77,11 +88,18 @@ def test_a_bad_row_is_named_by_its_real_line(load, monkeypatch, block, row, mess
 
 
 def test_a_late_cell_can_change_how_a_column_is_read(load, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK", 64)
+    monkeypatch.setattr(csv_blocks, "_BLOCK", 64)
     start = "s\ta\tr\tsp\n" + "0.1234567\t0\t1.000\t0.1234567\n" * 150
     log = load(start + "0.1234567\t0\t0,5\tout\n", ends="terminal")
     assert list(log.reward[-2:]) == [1000, 0.5]
     assert list(log.states) == ["0.1234567", "out"]
+
+
+@pytest.mark.parametrize("late", ["007", "+7", "-0", "seven", str(10**12), str(10**20)])
+def test_a_late_label_keeps_its_spelling(load, monkeypatch, late):
+    monkeypatch.setattr(csv_blocks, "_BLOCK", 64)
+    log = load("s,a,r,sp\n" + "7,0,1,7\n" * 20 + f"{late},0,1,7\n")
+    assert set(log.states.texts()) == {"7", late.replace("-", "")}
 
 
 @pytest.mark.parametrize("text", ['s,a,r,sp\n0,0,"1,500",0', "s;a;r;sp\n0;0;1.500;0"])
@@ -151,3 +169,11 @@ def test_limits_hold_for_what_gzip_unpacks_to(load, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 1000)
     with pytest.raises(ValueError, match="more than the limit"):
         load(gzip.compress((CLEAN + BODY * 400).encode()))
+
+
+def test_a_small_file_may_not_unpack_to_a_huge_one(load, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UNPACKED", 10_000)
+    text = CLEAN + BODY * 5000
+    assert len(load(text)) == 15_003
+    with pytest.raises(ValueError, match=r"200 times that\. .* unpack it first"):
+        load(gzip.compress(text.encode()))

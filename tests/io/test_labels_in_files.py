@@ -1,5 +1,8 @@
 import numpy as np
+import polars as pl
 import pytest
+
+from retroq.io.read import read
 
 
 def states_of(load, *cells):
@@ -13,6 +16,9 @@ def states_of(load, *cells):
         (["10", "9", "-1"], [-1, 9, 10]),
         (["3", "3.0", "1e+02"], [3, 100]),
         (["0.5", "−2", "1"], [-2.0, 0.5, 1.0]),
+        (["0.0", "-0.0", "0.5"], [0.0, 0.5]),
+        (["1e-05", "0.00001"], [1e-5]),
+        (['"1,200.5"', "(1.5)", "2.5-", "3"], [-2.5, -1.5, 3.0, 1200.5]),
         (["007", "7"], ["7", "007"]),
         (["NA", "=1+1", "<b>", "007"], ["007", "<b>", "=1+1", "NA"]),
         (["s10", "s2"], ["s2", "s10"]),
@@ -48,12 +54,36 @@ def test_an_action_that_never_occurs_does_not_exist(load):
 
 @pytest.mark.parametrize(
     ("cells", "note"),
-    [(["1", "2", "about 3"], "as text, because of 'about 3'"), (["Low", "low"], "only in case")],
+    [
+        (["1", "2", "about 3"], "as text, because of 'about 3'"),
+        (["wait", "wait."], "look alike are kept apart: 'wait', 'wait.'"),
+        (["A", "a"], "only in case are kept apart: 'A', 'a'"),
+        (["AA", "Aa", "aa"], "only in case"),
+        (["Bxc3", "bxc3"], "only in case"),
+        (["X.o", "x.O"], "only in case"),
+        (["XOX", "xOx", "xox"], "only in case"),
+    ],
 )
-def test_likely_slips_are_kept_and_pointed_out(load, cells, note):
+def test_labels_that_look_alike_are_kept_and_pointed_out(load, cells, note):
     log = states_of(load, *cells)
     assert sorted(log.states) == cells
     assert note in log.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("usual", "typed"), [("low", "Low"), ("New York", "NEW YORK"), ("été", "Été")]
+)
+def test_a_word_in_two_letter_cases_is_refused_unless_declared(load, usual, typed):
+    cells = [usual, "other", typed, usual]
+    with pytest.raises(ValueError, match=f"line 4, column 'state': '{typed}' and '{usual}' differ"):
+        states_of(load, *cells)
+    frame = pl.DataFrame({"state": cells, "action": 0, "reward": 0, "next_state": cells})
+    declared = frame.cast({"state": pl.Enum(cells[:3])})
+    assert set(read(declared, gamma=0.9).states) == set(cells)
+
+
+def test_thousands_points_where_decimals_have_a_comma(load):
+    assert list(load("s;a;r;sp\n1.200;0;0,5;3\n3;0;1;1.200\n").states) == [3, 1200]
 
 
 @pytest.mark.parametrize("number", ["0.5", "0.1234567"])

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 from retroq.exact.solve import solve
+from retroq.io import limits
+from retroq.io import npz as npz_reader
 from retroq.io.read import read
 
 MODEL = """state,action,next_state,probability,reward
@@ -73,7 +75,7 @@ def test_npz_axes_are_never_guessed(load):
     assert solve(mdp).v == pytest.approx([8.1, 9, 10])
 
 
-def promising(shape):
+def only_header(shape):
     """An NPZ file whose P is only a header."""
     with zipfile.ZipFile(buffer := io.BytesIO(npz(R=R)), "a") as file, file.open("P.npy", "w") as p:
         header = {"descr": "<f8", "fortran_order": False, "shape": shape}
@@ -88,14 +90,40 @@ def promising(shape):
         (npz(T=P, R=R), "needs the arrays P and R, but this has 'T', 'R'"),
         (npz(P=P, R=R, gamma=[0.1, 0.2]), "gamma must be one value"),
         (npz(P=P, R=R)[:-30], "damaged"),
-        (promising((10**5, 4, 10**5)), "more than the limit"),
-        (promising((2, 2, 2)), "EOF"),
+        (only_header((10**5, 4, 10**5)), "more than the limit"),
+        (only_header((2, 2, 2)), "EOF"),
     ],
     ids=range(6),
 )
 def test_bad_npz(load, content, message):
     with pytest.raises(ValueError, match=f"m.npz.*{message}"):
         load(content, "m.npz")
+
+
+@pytest.mark.parametrize("axes", ["san", "asn"])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_a_well_packed_npz_is_read_in_pieces(load, monkeypatch, axes, layout):
+    rng = np.random.default_rng(0)
+    p = rng.random((5, 2, 5)) * (rng.random((5, 2, 5)) < 0.3) + np.eye(5)[:, None]
+    p, r = p / p.sum(axis=2, keepdims=True), rng.normal(size=p.shape)
+    arrays = [layout(x.swapaxes(0, 1) if axes == "asn" else x) for x in (p, r)]
+    for name, value in (("_SPARSE_FROM", 0), ("_SPARSE_RATIO", 0), ("_PIECE", 7)):
+        monkeypatch.setattr(npz_reader, name, value)
+    v = np.zeros(5)
+    for _ in range(60):
+        v = (p * (r + 0.5 * v)).sum(axis=2).max(axis=1)
+    mdp = load(npz(P=arrays[0], R=arrays[1], axes=axes), "m.npz", gamma=0.5)
+    assert solve(mdp).v == pytest.approx(v)
+
+
+def test_a_small_npz_may_not_fill_much_memory(load, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UNPACKED", 10_000)
+    monkeypatch.setattr(npz_reader, "_SPARSE_FROM", 10_000)
+    rewards = np.zeros((400, 1))
+    assert load(npz(P=np.eye(400)[:, None], R=rewards), "m.npz").n_states == 400
+    for arrays in ({"P": np.full((400, 1, 400), 1 / 400)}, {"P": P, "start": np.zeros(10**6)}):
+        with pytest.raises(ValueError, match=r"200 times that\. .* numpy\.savez"):
+            load(npz(R=rewards, **arrays), "m.npz")
 
 
 def test_options_that_do_not_apply_are_refused(load):

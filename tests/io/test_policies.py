@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from retroq.io.policies import read_policy
+from retroq.io.policies import read_policy, read_visits
 from retroq.io.writing import write_csv
 from retroq.problems.labels import Labels
 
@@ -68,8 +68,20 @@ def test_we_read_what_we_wrote(tmp_path, labels):
     assert np.array_equal(found, np.eye(len(labels))[::-1])
 
 
-@pytest.mark.parametrize("text", ['s,a\n"(1,2.0)",2', "state_0,state_1,a\n1,2,2"])
+@pytest.mark.parametrize(
+    "text", ['s,a\n"(1,2.0)",2', "s,a\n[1. 2.],[2]", "state_0,state_1,a\n1,2,2"]
+)
 def test_a_state_of_several_parts(tmp_path, text):
     (tmp_path / "policy.csv").write_text(text)
     found = read_policy(tmp_path / "policy.csv", Labels([(0, 0), (1, 2)]), ACTIONS)[0]
     assert found.tolist() == [[0, 0], [0, 1]]
+
+
+def test_visit_counts_come_by_state_index(tmp_path):
+    path = tmp_path / "policy.csv"
+    path.write_text("state,action,state_visits,action_visits\n7,0,12,5\nnew,0,1,1\nlow,,3,\n")
+    visits = read_visits(path, STATES)
+    np.testing.assert_array_equal(visits["state_visits"], [3, np.nan, 12])
+    np.testing.assert_array_equal(visits["action_visits"], [np.nan, np.nan, 5])
+    path.write_text("state,action\n7,0\n")
+    assert read_visits(path, STATES) == {}

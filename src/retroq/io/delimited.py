@@ -3,31 +3,27 @@
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 import polars as pl
 
-from retroq.arrays import Array, Ints
+from retroq.arrays import Ints
 from retroq.io import limits, numerals
 from retroq.io.cells import fill
 from retroq.io.columns import Layout, Roles
+from retroq.io.csv_blocks import Block, Malformed, blocks, count, whole_rows
 from retroq.io.table import FLAGS, RawTable, categorical
 from retroq.problems.labels import amount
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 100
-_BLOCK = 2**23
-_QUOTE, _LF, _CR, _SPACE = b'"\n\r '
 _BLANK = " \t\r\n\xa0\x1a"
 # With this many decimals a state is a measurement, and no code whose spelling could matter.
 _MEASURED = r"^-?[0-9]{1,6}\.[0-9]{6}"
-_SMALLEST = np.array([0, 0, *(10**digits for digits in range(1, 19))])
-"""The smallest whole number that takes so many digits."""
 
 
 @dataclass(frozen=True)
@@ -37,21 +33,6 @@ class _Header:
     above: list[bytes]
     """The lines above it."""
     lines: list[bytes]
-
-
-class _Block(NamedTuple):
-    """Whole rows as RFC 4180 writes them, which is the form that Polars reads."""
-
-    text: bytes
-    lines: Ints
-    """The line on which each row starts, counted from 0, and then the number of lines."""
-    ends: Ints
-    """Where each row's line feed is."""
-    quotes: Ints
-
-
-class _Malformed(ValueError):
-    """Its arguments are a line, counted from the block's first, and what is wrong there."""
 
 
 def read_delimited(path: Path, layout: Layout) -> RawTable:
@@ -84,7 +65,7 @@ def _count_lines(path: Path) -> int:
     size = lines = 0
     with _open(path) as file:
         while block := file.read(limits.MAX_LINE):
-            ends = _count(block, _LF) or _count(block, _CR)
+            ends = count(block, ord("\n")) or count(block, ord("\r"))
             if not ends and len(block) == limits.MAX_LINE:
                 raise ValueError(f"{path.name}, line {lines + 1}: longer than the limit of 1 MiB")
             size, lines = size + len(block), lines + ends
@@ -117,7 +98,7 @@ def _read_rows(
     lines, line, floats = [], len(header.above + header.lines) + 1, None
     text_type = {i: categorical() for i in pieces}
     try:
-        for block in _blocks(file, header.separator):
+        for block in blocks(file, header.separator):
             _refuse_stray_quotes(block, header, roles)
             width = _width(block, header, exact=not plain)
             if floats is None:
@@ -132,7 +113,7 @@ def _read_rows(
                     pieces[i].append(_compact(frame.to_series(i), role, text_type[i]))
             lines.append(starts)
             line += block.lines[-1]
-    except _Malformed as error:
+    except Malformed as error:
         raise ValueError(f"{name}, line {line + error.args[0]}: {error.args[1]}") from None
     return pieces, lines
 
@@ -180,12 +161,12 @@ def _header_at(top: list[bytes], start: int, separator: str) -> _Header | None:
     for end in range(start + 1, len(top) + 1):
         width = text.count(separator.encode()) + 1
         try:
-            block = _whole_rows(text.rstrip(b"\r\n") + b"\n", separator)[0]
-        except _Malformed:
+            block = whole_rows(text.rstrip(b"\r\n") + b"\n", separator)[0]
+        except Malformed:
             return None
         if block.text and width <= limits.MAX_COLUMNS:
             cells = _parse(block.text, separator, width, []).row(0)[
-                : _cell_counts(block, separator)[0]
+                : block.cell_counts(separator)[0]
             ]
             names = [(cell or "").strip() for cell in cells]
             return _Header(names, separator, top[:start], top[start:end])
@@ -193,130 +174,51 @@ def _header_at(top: list[bytes], start: int, separator: str) -> _Header | None:
     return None
 
 
-def _blocks(file: IO[bytes] | gzip.GzipFile, separator: str) -> Iterator[_Block]:
-    rest, more = b"", True
-    while more and len(rest) <= limits.MAX_LINE * 2:
-        more = bool(text := file.read(_BLOCK))
-        if more or rest:
-            block, rest = _whole_rows(rest + (text or b"\n"), separator)
-            if not block.text.isascii():
-                block.text.decode()
-            if block.text:
-                yield block
-    if rest:
-        raise _Malformed(0, "a quote opens and is never closed")
-
-
-def _whole_rows(text: bytes, separator: str) -> tuple[_Block, bytes]:
-    """The rows that end in this text, and what follows them."""
-    # A carriage return at the very end may be half of a line ending.
-    cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
-    text, rest = text[:cut], text[cut:]
-    if not _quotes_are_standard(text, quotes := _find(text, _QUOTE), separator):
-        text = _standard_quotes(text, separator)
-        quotes = _find(text, _QUOTE)
-    data = np.frombuffer(text, np.uint8)
-    returns = _find(text, _CR)
-    lone = _outside(returns[data.take(returns + 1, mode="clip") != _LF], quotes)
-    if len(lone):
-        data = data.copy()
-        data[lone] = _LF
-        text = data.tobytes()
-    if separator == " ":
-        spaces = _outside(_find(text, _SPACE), quotes)
-        text = np.delete(data, spaces[np.isin(data[spaces - 1], (_SPACE, _LF))]).tobytes()
-        quotes = _find(text, _QUOTE)
-    feeds = _find(text, _LF)
-    ends = _outside(feeds, quotes)
-    lines = np.arange(len(ends) + 1)
-    if len(ends) < len(feeds):
-        lines[1:] = np.searchsorted(feeds, ends) + 1
-    cut = ends[-1] + 1 if len(ends) else 0
-    return _Block(text[:cut], lines, ends, quotes), text[cut:] + rest
-
-
-def _quotes_are_standard(text: bytes, quotes: Ints, separator: str) -> bool:
-    """Whether each quote opens a cell, closes one or is doubled. The text ends a line."""
-    data, edge = np.frombuffer(text, np.uint8), np.zeros(256, bool)
-    edge[[ord(separator), _LF, _CR, _QUOTE]] = True
-    return bool(edge[data[quotes[::2] - 1]].all() and edge[data[quotes[1::2] + 1]].all())
-
-
-def _standard_quotes(text: bytes, separator: str) -> bytes:
-    """Without padding around quoted cells, and with quotes around a cell such as 5" pipe."""
-    edge, pad = re.escape(separator.encode()) + rb"\r\n", b"" if separator == " " else b" *+"
-    quoted = rb'%b"((?:[^"]++|"")*+)(?:(")([^%b]*+))?' % (pad, edge)
-    cells = re.compile(rb'(?<![^%b])(?:%b|[^%b"]++"[^%b]*+)' % (edge, quoted, edge, edge))
-
-    def standard(cell: re.Match[bytes]) -> bytes:
-        inside, closed, after = cell.groups()
-        if inside is None:
-            inside, closed, after = b"", b'"', cell[0]
-        elif not closed:  # It may close in the next block.
-            return b'"' + inside
-        elif after.strip() and re.search(rb"[\r\n]", inside):
-            line = len(text[: cell.start() + 1].splitlines()) - 1
-            raise _Malformed(line, "a quote opens and is never closed")
-        return b'"%b%b"' % (inside, after.rstrip().replace(b'"', b'""'))
-
-    return cells.sub(standard, text)
-
-
-def _refuse_stray_quotes(block: _Block, header: _Header, roles: Roles) -> None:
+def _refuse_stray_quotes(block: Block, header: _Header, roles: Roles) -> None:
     """Two stray quotes make one cell of all between them, whose lines still look like rows."""
-    if block.lines[-1] == len(block.ends) and b"\r" not in block.text:
-        return
     separator, width = header.separator.encode(), len(header.names)
     amounts = [i for role in numerals.ROLES for i in roles.get(role, ())]
-    breaks = np.concatenate([_find(block.text, mark) for mark in (_LF, _CR)])
-    inside = breaks[np.searchsorted(block.quotes, breaks) % 2 == 1]
-    for row in np.unique(np.searchsorted(block.ends, inside)).tolist():
-        text = block.text[block.ends[row - 1] + 1 if row else 0 : block.ends[row]]
+    for first, text in block.rows_of_several_lines():
         cells = [line.split(separator) for line in text.splitlines() if line.strip()]
         alike = [
             len(line) >= width and all(re.search(rb"\d", line[i]) for i in amounts)
             for line in cells
         ]
         if sum(alike) > max(1, len(cells) / 2) and (amounts or text.count(b'"') == 2):
-            raise _Malformed(
-                block.lines[row],
+            raise Malformed(
+                first,
                 f"a quote opens, and takes the next {amount(len(cells) - 1, 'row')} into one cell. "
                 "Remove the stray quotes or, if the cell is meant, save the table as Parquet",
             )
 
 
-def _width(block: _Block, header: _Header, exact: bool) -> int:
+def _width(block: Block, header: _Header, exact: bool) -> int:
     """How many columns to parse. Unless `exact`, a block with the header's mean width has it."""
-    rows, width = len(block.ends), len(header.names)
-    if exact or _count(block.text, ord(header.separator)) != rows * (width - 1):
-        width = max(width, int(_cell_counts(block, header.separator).max()))
+    rows, width = block.n_rows, len(header.names)
+    if exact or count(block.text, ord(header.separator)) != rows * (width - 1):
+        width = max(width, int(block.cell_counts(header.separator).max()))
     if rows * width > 8 * max(len(block.text), 2**20):  # Short rows are padded.
         longest = "the header" if width == len(header.names) else "the longest"
-        raise _Malformed(0, f"the rows from here on are far shorter than {longest}")
+        raise Malformed(0, f"the rows from here on are far shorter than {longest}")
     return width
 
 
-def _cell_counts(block: _Block, separator: str) -> Ints:
-    separators = _outside(_find(block.text, ord(separator)), block.quotes)
-    return np.diff(np.searchsorted(separators, block.ends), prepend=0) + 1
-
-
-def _refuse_extra_cells(frame: pl.DataFrame, block: _Block, header: _Header) -> None:
+def _refuse_extra_cells(frame: pl.DataFrame, block: Block, header: _Header) -> None:
     width = len(header.names)
     if frame.width > width and (extra := _holds_anything(frame[:, width:])).any():
         row = int(extra.arg_true()[0])
-        raise _Malformed(
+        raise Malformed(
             block.lines[row],
-            f"{_cell_counts(block, header.separator)[row]} cells, but the header has {width}. "
+            f"{block.cell_counts(header.separator)[row]} cells, but the header has {width}. "
             f"A cell that holds {header.separator!r} must be in quotes",
         )
 
 
-def _float_columns(block: _Block, header: _Header, roles: Roles, width: int) -> list[int]:
+def _float_columns(block: Block, header: _Header, roles: Roles, width: int) -> list[int]:
     """The columns to parse as floats, judged by the first rows."""
     if header.separator == ";":  # Then 1.500 may be fifteen hundred.
         return []
-    first = _parse(block.text[: block.ends[:100][-1] + 1], header.separator, width, [])
+    first = _parse(block.text[: block.ends()[:100][-1] + 1], header.separator, width, [])
     return [
         i
         for role, positions in roles.items()
@@ -354,15 +256,16 @@ def _compact(cells: pl.Series, role: str, text_type: pl.Categorical) -> pl.Serie
 
 def _plain_integers(cells: pl.Series) -> pl.Series | None:
     """The cells as numbers, if none has a character to spare, as 007 and +44 do."""
-    whole = cells.cast(pl.Int64, strict=False)
+    lengths = cells.str.len_bytes().fill_null(1).to_numpy()
+    if (longest := int(lengths.max())) > 20:
+        return None
+    whole = cells.cast(pl.Int32 if longest < 10 else pl.Int64, strict=False)
     if whole.null_count() > cells.null_count():
         return None
-    values, digits = whole.drop_nulls().to_numpy(), cells.str.len_bytes().drop_nulls().to_numpy()
-    if values.min(initial=0) < 0:
-        values, digits = np.abs(values), digits - (values < 0)
-    if digits.max(initial=0) >= len(_SMALLEST) or (values < _SMALLEST.take(digits)).any():
-        return None
-    return whole.cast(pl.Int32) if values.max(initial=0) < 2**31 else whole
+    values = whole.fill_null(0).to_numpy()
+    needed, sizes = len(values) + np.count_nonzero(values < 0), np.abs(values)
+    needed += sum(np.count_nonzero(sizes >= 10**power) for power in range(1, min(longest, 19)))
+    return whole if needed == lengths.sum() else None
 
 
 def _joined(pieces: list[pl.Series]) -> pl.Series:
@@ -374,17 +277,3 @@ def _joined(pieces: list[pl.Series]) -> pl.Series:
         kind = next((kind for kind in kinds if isinstance(kind, pl.Categorical)), categorical())
         pieces = [p if p.dtype == kind else p.cast(pl.String).cast(kind) for p in pieces]
     return pl.concat(pieces, rechunk=False)
-
-
-def _count(text: bytes, byte: int) -> int:
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte))
-
-
-def _find(text: bytes, byte: int) -> Ints:
-    data: Array = np.frombuffer(text if byte in text else b"", np.uint8)
-    return np.flatnonzero(data == byte)
-
-
-def _outside(places: Ints, quotes: Ints) -> Ints:
-    """Those of the places that are in no quoted cell."""
-    return places[np.searchsorted(quotes, places) % 2 == 0] if len(quotes) else places

@@ -1,6 +1,5 @@
 """From cells to labels and their indices."""
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +8,8 @@ import polars as pl
 from retroq.arrays import Bools, Floats, Ints
 from retroq.io import numerals
 from retroq.io.columns import listing
+from retroq.io.label_parsing import check_case, interpret
 from retroq.io.table import RawTable, distinct, factor, path_of
-from retroq.io.writing import unescape
 from retroq.problems.labels import Labels
 
 
@@ -117,7 +116,7 @@ def _encode_part(table: RawTable, role: str, columns: tuple[pl.Series, ...]) -> 
     if values[0].dtype == pl.String or any(column.dtype.is_float() for column in values):
         refuse(_rounded_ids(values), _ROUNDED)
     if values[0].dtype == pl.String and role != "step":
-        _check_case(table, columns, codes, values)
+        check_case(table, columns, codes, values)
     if any(column.dtype.is_float() for column in values):
         values = _one_precision(numerals.widened(values))
         refuse([column.is_infinite() for column in values], "{} is not finite")
@@ -190,161 +189,3 @@ def _ranked(pool: pl.Series) -> tuple[Ints, pl.Series]:
     ranks = np.full(len(order) + 1, -1, np.int32)
     ranks[order] = np.arange(len(order))
     return ranks[codes], values.gather(order)
-
-
-# No leading zero and no plus sign: 007 and +44 are names.
-_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?$"
-# What a failed calculation leaves: inf, or a spreadsheet's #DIV/0! and #NAME?.
-_FAILED = r"(?i)^(-?inf(inity)?|#[a-z0-9/]+[!?])$"
-_FRACTION = r"\.0*[1-9]"
-
-
-def interpret(table: RawTable, role: str, values: list[pl.Series]) -> list[pl.Series]:
-    """The labels for the distinct cells of one column, or of a state's and its next state's."""
-    if table.lines is not None:
-        values = _trimmed(table, values)
-    values = [column.replace("", None) for column in values]
-    if all(column.str.contains("(?i)^(true|false)$").all() for column in values):
-        return [column.str.contains("(?i)true").cast(pl.Int64) for column in values]
-    if (numbers := _as_numbers(values)) is not None:
-        return numbers
-    digits = [_ascii(table, role, column) for column in values]
-    # NA is how R leaves a next state empty, and a hole among measurements or counters. Among the
-    # ids of states that act, it may be a name.
-    if len(digits) > 1 and table.lines is not None:
-        digits[-1] = digits[-1].set(_is_marker(digits[-1]), None)
-    if role in ("episode", "step") or any(
-        column.str.contains(_FRACTION).any() for column in digits
-    ):
-        digits = [column.set(_is_hole(column), None) for column in digits]
-    if (numbers := _as_numbers(digits)) is not None:
-        return numbers
-    labels = pl.concat(values).drop_nulls().unique()
-    odd = labels.filter(~labels.str.contains(r"^-?[0-9.]+([eE][+-]?[0-9]+)?$"))
-    if role != "step" and 0 < 2 * len(odd) < len(labels):
-        few = listing(odd.sort()[:4].to_list())
-        table.notes.append(f"The labels in {values[0].name!r} are read as text, because of {few}.")
-    return _one_normal_form(values, labels)
-
-
-def _one_normal_form(values: list[pl.Series], labels: pl.Series) -> list[pl.Series]:
-    """A label that occurs in several Unicode normal forms takes the composed one."""
-    if (labels.str.len_bytes() == labels.str.len_chars()).all():
-        return values
-    composed = labels.str.normalize("NFC")
-    several = composed.is_duplicated()
-    return [column.replace(labels.filter(several), composed.filter(several)) for column in values]
-
-
-def _trimmed(table: RawTable, values: list[pl.Series]) -> list[pl.Series]:
-    """A text file's cells without padding and escapes."""
-    trimmed = [column.str.strip_chars() for column in values]
-    before, after = pl.concat(values), pl.concat(trimmed)
-    padded = before != after
-    if padded.any() and (
-        after.n_unique() < before.n_unique() or (after.filter(padded) == "").any()
-    ):
-        if before.filter(before != "").str.len_chars().n_unique() == 1:
-            return values  # Labels of one width, such as game boards: spaces are part of them.
-        table.notes.append(f"Spaces around the labels in {values[0].name!r} are ignored.")
-    return [_unescaped(column) for column in trimmed]
-
-
-def _unescaped(column: pl.Series) -> pl.Series:
-    escaped = column.str.starts_with("'").arg_true()
-    if escaped.is_empty():
-        return column
-    return column.clone().scatter(escaped, list(map(unescape, column.gather(escaped))))
-
-
-def _is_marker(values: pl.Series) -> pl.Series:
-    return values.str.to_lowercase().is_in(numerals.MISSING).fill_null(False)
-
-
-def _is_hole(values: pl.Series) -> pl.Series:
-    return _is_marker(values) | values.str.contains(_FAILED).fill_null(False)
-
-
-def _ascii(table: RawTable, role: str, column: pl.Series) -> pl.Series:
-    """The cells with the minus signs, thousands spaces and decimal commas of plain numbers."""
-    column = column.str.replace_many(["−", "\xa0", "\u202f"], ["-", "", ""])
-    paired = column.str.contains(r"^-?\d+,\d+")
-    if not paired.any():
-        return column
-    # In a column of its own, 1,2 may as well be a cell of a grid.
-    unlike_cells = len(table.cells[role]) > 1 or not paired.all()
-    mark = numerals.decimal_mark(table) or ("," if table.separator == ";" and unlike_cells else "")
-    return column.str.replace(",", ".", literal=True) if mark == "," else column
-
-
-def _as_numbers(values: list[pl.Series]) -> list[pl.Series] | None:
-    """The labels as numbers, if all are numbers and that makes no two of them one."""
-    if not all(column.str.contains(_NUMBER).all() for column in values):
-        return None
-    short = [column.str.replace(r"\.0+$", "").replace("-0", "0") for column in values]
-    whole = [column.cast(pl.Int64, strict=False) for column in short]
-    if all(a.null_count() == b.null_count() for a, b in zip(whole, short, strict=True)):
-        return whole
-    floats = [column.cast(pl.Float64) for column in short]
-    for number, spelled in zip(floats, short, strict=True):
-        # 1.1 and 1.10 are two codes, and a float cannot hold a long id or 1E999.
-        too_long = spelled.filter(number.abs() >= 2**53).str.contains(r"^-?\d+([eE]\d+)?$").any()
-        decimal = ~spelled.str.contains("[eE]")
-        if too_long or number.filter(decimal).n_unique() < spelled.filter(decimal).n_unique():
-            return None
-    return floats
-
-
-_WORDS = re.compile(r"[^\W\d_]{2,}([ _-][^\W\d_]+)*[ _-]?\d*")
-
-
-def _check_case(
-    table: RawTable,
-    columns: tuple[pl.Series, ...],
-    codes: tuple[Ints, ...],
-    values: list[pl.Series],
-) -> None:
-    """Refuse a word that is typed in two letter cases. Codes that differ so only get a note."""
-    labels = pl.concat(values).drop_nulls().unique()
-    folded = labels.str.to_lowercase()
-    if not (alike := folded.is_duplicated()).any():
-        return
-    groups: dict[str, list[str]] = {}
-    for label in labels.filter(alike).sort()[:10_000]:
-        groups.setdefault(label.lower(), []).append(label)
-    pairs = [group for group in groups.values() if len(group) > 1] or list(groups.values())
-    # Case carries meaning in boards and ids, which have one width, and wherever it is irregular.
-    coded = labels.str.len_chars().n_unique() == 1 and folded.n_unique() > 8
-    coded |= not all(_usual_case(label) for group in pairs for label in group)
-    typed = [group for group in pairs if _is_word(group[0].lower())]
-    if coded or not typed or any(column.name in table.declared for column in columns):
-        table.notes.append(f"Labels that differ only in case are kept apart: {listing(pairs[0])}.")
-        return
-    rows = {
-        label: [
-            np.append((v == label).fill_null(False), False)[c]
-            for v, c in zip(values, codes, strict=True)
-        ]
-        for label in typed[0]
-    }
-    rare, *_, usual = sorted(rows, key=lambda label: sum(map(np.count_nonzero, rows[label])))
-    for column, bad in zip(columns, rows[rare], strict=True):
-        table.refuse(
-            bad,
-            column,
-            f"{{}} and {usual!r} differ only in letter case. If they are one label, spell it one "
-            "way. If they are two, rename one, or give the column Polars' type Enum",
-        )
-
-
-def _usual_case(label: str) -> bool:
-    """Whether each word is in lower case, in capitals or capitalised, unlike aB or xXo."""
-    words = re.findall(r"[^\W\d_]+", label)
-    return all(word in (word.lower(), word.upper(), word.capitalize()) for word in words)
-
-
-def _is_word(label: str) -> bool:
-    """Unlike a, the genotype aa or the chess move bxc3."""
-    letters = re.sub(r"[\W\d_]", "", label)
-    spoken = not letters.isascii() or re.search("[aeiouy]", letters)
-    return bool(_WORDS.fullmatch(label) and len(set(letters)) > 1 and spoken)

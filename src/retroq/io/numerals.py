@@ -67,8 +67,8 @@ def decimal_mark(table: RawTable) -> str | None:
     point = comma = False
     for column in columns:
         if column.dtype == pl.String:
-            bare = _bare(column.unique())
-            as_point, as_comma = bare.str.contains(_POINT), bare.str.contains(_COMMA)
+            text = bare(column.unique())
+            as_point, as_comma = text.str.contains(_POINT), text.str.contains(_COMMA)
             point |= (as_point & ~as_comma).any()
             comma |= (as_comma & ~as_point).any()
     return None if point == comma else "." if point else ","
@@ -87,15 +87,15 @@ def _plain(table: RawTable, column: pl.Series) -> Floats | None:
 
 
 def _typed(table: RawTable, column: pl.Series) -> Floats:
-    bare = _bare(column)
-    as_point = _value(bare, _POINT, ",", ".")
-    as_comma = _value(bare, _COMMA, ".", ",")
+    text = bare(column)
+    as_point = _value(text, _POINT, ",", ".")
+    as_comma = _value(text, _COMMA, ".", ",")
     mark = decimal_mark(table)
     values = as_comma if mark == "," else as_point
     if mark is None:
         unsure = np.isfinite(as_point) & np.isfinite(as_comma) & (as_point != as_comma)
         if table.separator != ";":
-            unsure &= bare.str.contains(",", literal=True).fill_null(False).to_numpy()
+            unsure &= text.str.contains(",", literal=True).fill_null(False).to_numpy()
         advice = "Save the numbers without thousands separators, and with a decimal point"
         table.refuse(unsure, column, f"{{}} could have decimals or thousands. {advice}")
         commas = np.isnan(as_point) & np.isfinite(as_comma)
@@ -104,16 +104,16 @@ def _typed(table: RawTable, column: pl.Series) -> Floats:
     return np.where(percent, values / 100, values)
 
 
-def _bare(column: pl.Series) -> pl.Series:
+def bare(column: pl.Series) -> pl.Series:
     """Without currency signs and spacing, and with an ASCII minus for (5), 5- and −5."""
-    bare = column.str.replace_all(r"^\s*'|\p{Sc}|%\s*$", "").str.strip_chars()
-    bare = bare.str.replace_all("[−–]", "-").str.replace(r"^([+-])\s+", "$1")
-    bare = bare.str.replace(r"^\(\s*(.*?)\s*\)$|^(.*\d)-$", "-$1$2")
-    spaced = bare.str.contains(r"^[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d*)?$").fill_null(False)
-    return bare.str.replace_all(r"[\s'’]", "").zip_with(spaced, bare)
+    text = column.str.replace_all(r"^\s*'|\p{Sc}|%\s*$", "").str.strip_chars()
+    text = text.str.replace_all("[−–]", "-").str.replace(r"^([+-])\s+", "$1")
+    text = text.str.replace(r"^\(\s*(.*?)\s*\)$|^(.*\d)-$", "-$1$2")
+    spaced = text.str.contains(r"^[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d*)?$").fill_null(False)
+    return text.str.replace_all(r"[\s'’]", "").zip_with(spaced, text)
 
 
-def _value(bare: pl.Series, pattern: str, group: str, point: str) -> Floats:
-    digits = bare.str.replace_all(group, "", literal=True).str.replace(point, ".", literal=True)
-    fits = bare.str.contains(pattern).fill_null(False).to_numpy()
+def _value(text: pl.Series, pattern: str, group: str, point: str) -> Floats:
+    digits = text.str.replace_all(group, "", literal=True).str.replace(point, ".", literal=True)
+    fits = text.str.contains(pattern).fill_null(False).to_numpy()
     return np.where(fits, digits.cast(pl.Float64, strict=False).to_numpy(), np.nan)

@@ -106,7 +106,8 @@ def _indices(table: RawTable, role: str, labels: Labels, extend: bool) -> tuple[
     columns = table.cells[role]
     if set(labels.paths) == set(by_path := {path_of(column): column for column in columns}):
         columns = [by_path[path] for path in labels.paths]
-    joined = columns[0]
+    is_text = table.lines is not None and columns[0].dtype.is_integer()
+    joined = columns[0].cast(pl.String) if is_text else columns[0]
     if len(columns) > 1:
         parts = pl.concat_str(
             [c.cast(pl.String).str.strip_chars() for c in columns], separator=", "

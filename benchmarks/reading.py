@@ -1,7 +1,8 @@
 """Time and peak memory of reading a CSV log, each case in a fresh process.
 
-Run as `python benchmarks/reading.py [ROWS]`. The baseline is `pandas.read_csv` followed by
-`pandas.factorize` on the labels, which checks nothing and finds no episodes.
+Run as `python benchmarks/reading.py [ROWS]`. One baseline loads the frame that `polars.read_csv`
+gives. The other is `pandas.read_csv` followed by `pandas.factorize` on the labels, which checks
+nothing and finds no episodes.
 """
 
 import json
@@ -58,6 +59,16 @@ def retroq(path: str) -> dict[str, float]:
     return result
 
 
+def polars(path: str) -> dict[str, float]:
+    start = time.perf_counter()
+    import polars as pl
+
+    from retroq.io.read import read
+
+    read(pl.read_csv(path), gamma=0.9)
+    return cost(start)
+
+
 def pandas(path: str) -> dict[str, float]:
     start = time.perf_counter()
     import pandas as pd
@@ -85,23 +96,24 @@ def apart(*arguments: object) -> dict[str, float]:
 
 
 def main(most: int) -> None:
-    print("| Labels | Rows | File | RetroQ: wall, CPU, peak | pandas | First tally | Later tally |")
-    print("|---|" + "---:|" * 6)
+    readers = "`load(path)` | `load(pl.read_csv(path))` | pandas"
+    print(f"| Labels | Rows | File | {readers} | First count | Later count |")
+    print("|---|" + "---:|" * 7)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "log.csv"
         for kind, share in CASES:
             apart("write", path, kind, rows := int(most * share))
-            ours, theirs = apart("retroq", path), apart("pandas", path)
+            ours, frame, theirs = (apart(job, path) for job in ("retroq", "polars", "pandas"))
             print(
                 f"| {kind} | {rows:,} | {path.stat().st_size / 1e6:.0f} MB "
-                f"| {shown(ours)} | {shown(theirs)} "
+                f"| {shown(ours)} | {shown(frame)} | {shown(theirs)} "
                 f"| {ours['first']:.2f} s | {ours['later']:.2f} s |",
                 flush=True,
             )
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (write, retroq, pandas)}
+    jobs = {job.__name__: job for job in (write, retroq, polars, pandas)}
     if sys.argv[1:] and sys.argv[1] in jobs:
         print(json.dumps(jobs[sys.argv[1]](*sys.argv[2:])))
     else:

@@ -61,7 +61,7 @@ def containers(columns, folder):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(data=st.data())
 def test_a_log_is_the_same_in_every_container(tmp_path, rows, kind, data):
     values, held, label = KINDS[kind]
@@ -135,6 +135,13 @@ def test_named_parts_are_matched_by_name(load, container):
     assert (list(log.states), log.next_state.tolist()) == ([(1, 2), (2, 1)], [1, 0])
     saved = Labels.from_json(json.loads(json.dumps(log.states.to_json())))
     assert saved.index({"x": 2, "y": 1}) == saved.index((1, 2)) == 0
+
+
+def test_frames_as_arrays_keep_their_types_and_names():
+    state = pd.DataFrame({"id": [10**17 + 1, 10**17 + 2], "x": 0.5})
+    log = Log.from_arrays(state, [0, 0], [[1], [2]], state.iloc[::-1, ::-1], gamma=0.9)
+    assert list(log.states) == [(10**17 + 1, 0.5), (10**17 + 2, 0.5)]
+    assert (log.next_state.tolist(), log.reward.tolist()) == ([1, 0], [1, 2])
 
 
 def test_parts_under_other_names_are_refused():

@@ -4,6 +4,7 @@ import datetime
 import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -29,28 +30,34 @@ def fill(
     column: Callable[[int], Any],
 ) -> RawTable:
     """Give the table its cells. `column` gives the values at a position of the header."""
-    found = {
-        role: [split(header[i], _as_time(column(i)) if role in _TIMES else column(i)) for i in at]
-        for role, at in roles.items()
-    }
-    states = list(zip(found["state"], found.get("next_state", ()), strict=False))
+
+    def parts_at(role: str, position: int) -> list[pl.Series]:
+        values = column(position)
+        return split(header[position], _as_time(values) if role in _TIMES else values)
+
+    is_text = table.lines is not None
+    named = (*layout.required, *layout.optional, *layout.given)
+    found = {role: [parts_at(role, i) for i in roles[role]] for role in roles if role in named}
+    pairs = list(zip(found["state"], found.get("next_state", ()), strict=False))
     if "reward" in layout.required:  # A policy's cells are looked up among known labels instead.
-        others = [
-            (role, (parts,))
-            for role in found
-            for parts in found[role][len(states) * (role in ("state", "next_state")) :]
-        ]
-        for role, group in (*(("state", pair) for pair in states), *others):
-            if role != "clock":
+        for role, columns in found.items():
+            alone = [] if role == "next_state" else [[parts] for parts in columns]
+            for group in pairs if pairs and role == "state" else alone:
                 _read_vectors(table, role, group)
-    for state, following in states:
+    for state, following in pairs:
         following[:] = _aligned(table, state, following)
     for role, columns in found.items():
         parts = [part for parts in columns for part in parts]
-        if not parts or (len(parts) > 1 and role not in (*IN_PARTS, "clock")):
+        if not parts or (len(parts) > 1 and role not in IN_PARTS):
             raise ValueError(f"{table.name}: the {role} needs one value a row, not {len(parts)}")
         table.declared |= {part.name for part in parts if part.dtype == pl.Enum}
-        table.cells[role] = [_simple(part, role, table.lines is not None) for part in parts]
+        table.cells[role] = [_simple(part, role, is_text) for part in parts]
+    # Other columns, such as a clock, only help to check the log. An odd one is passed over.
+    for role in (role for role in roles if role not in named):
+        for position in roles[role]:
+            with suppress(ValueError):
+                (part,) = parts_at(role, position)
+                table.cells[role] = [*table.cells.get(role, ()), _simple(part, role, is_text)]
     table.note_layout(layout, header, roles)
     return table
 
@@ -61,6 +68,13 @@ def split(name: str, values: Any) -> list[pl.Series]:
         return _nested_parts(values.alias(name))
     if isinstance(values, list | tuple | pl.Series):
         return _object_parts(name, list(values))
+    if isinstance(values, pl.DataFrame) or (hasattr(values, "iloc") and values.ndim == 2):
+        _check_width(name, *values.shape)
+        by_position = getattr(values, "iloc", values)
+        columns = {f"{name}[{i}]": by_position[:, i] for i in range(values.shape[1])}
+        return [part for path, column in columns.items() for part in split(path, column)]
+    if isinstance(values, np.ma.MaskedArray):
+        return _object_parts(name, values.tolist())
     if hasattr(values, "isna") and not isinstance(
         getattr(values, "dtype", np.dtype(int)), np.dtype
     ):

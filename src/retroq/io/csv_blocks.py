@@ -53,7 +53,8 @@ class Malformed(ValueError):
 def blocks(file: IO[bytes] | gzip.GzipFile, separator: str) -> Iterator[Block]:
     rest, more = b"", True
     while more and len(rest) <= limits.MAX_LINE * 2:
-        more = bool(text := file.read(_BLOCK))
+        # Reading to the end of a line nearly always leaves no rest to be copied.
+        more = bool(text := file.read(_BLOCK) + file.readline(_BLOCK // 64))
         if more or rest:
             block, rest = whole_rows(rest + (text or b"\n"), separator)
             if not block.text.isascii():

@@ -249,31 +249,27 @@ def _compact(cells: pl.Series, role: str, text_type: pl.Categorical) -> pl.Serie
         spell = str.lower if first.islower() else str.upper if first.isupper() else str.title
         if ((yes := cells == spell("true")) | (cells == spell("false"))).all():
             return yes
-    elif first.lstrip("-").isdigit() and (whole := _plain_integers(cells)) is not None:
+    elif re.fullmatch(r"-?\d{1,9}", first) and (whole := _plain_integers(cells)) is not None:
         return whole
     return cells.cast(text_type)
 
 
 def _plain_integers(cells: pl.Series) -> pl.Series | None:
-    """The cells as numbers, if none has a character to spare, as 007 and +44 do."""
-    lengths = cells.str.len_bytes().fill_null(1).to_numpy()
-    if (longest := int(lengths.max())) > 20:
-        return None
-    whole = cells.cast(pl.Int32 if longest < 10 else pl.Int64, strict=False)
+    """The cells as Int32, if they fit and none has a character to spare, as 007 and +44 do."""
+    whole = cells.cast(pl.Int32, strict=False).rechunk()
     if whole.null_count() > cells.null_count():
         return None
-    values = whole.fill_null(0).to_numpy()
+    values = (whole.drop_nulls() if whole.has_nulls() else whole).to_numpy()
     needed, sizes = len(values) + np.count_nonzero(values < 0), np.abs(values)
-    needed += sum(np.count_nonzero(sizes >= 10**power) for power in range(1, min(longest, 19)))
-    return whole if needed == lengths.sum() else None
+    for power in range(1, len(str(sizes.max(initial=0)))):
+        needed += np.count_nonzero(sizes >= 10**power)
+    return whole if needed == cells.str.len_bytes().sum() else None
 
 
 def _joined(pieces: list[pl.Series]) -> pl.Series:
     """One column of its blocks, which is text unless they agree on numbers or flags."""
     kinds = {piece.dtype for piece in pieces}
-    if kinds == {pl.Int32(), pl.Int64()}:
-        pieces = [piece.cast(pl.Int64) for piece in pieces]
-    elif len(kinds) > 1:
+    if len(kinds) > 1:
         kind = next((kind for kind in kinds if isinstance(kind, pl.Categorical)), categorical())
         pieces = [p if p.dtype == kind else p.cast(pl.String).cast(kind) for p in pieces]
     return pl.concat(pieces, rechunk=False)

@@ -37,6 +37,9 @@ def read_arrays(arrays: Mapping[str, Any], name: str = "the log") -> RawTable:
     if len(set(sizes.values())) > 1:
         found = ", ".join(f"{role} has {size:,}" for role, size in sizes.items())
         raise ValueError(f"{name} needs one entry a row in every array, but {found}")
+    names = [list(getattr(given.get(role), "columns", ())) for role in ("state", "next_state")]
+    if names[0] != names[1] and set(names[0]) == set(names[1]):
+        given["next_state"] = given["next_state"][names[0]]
     columns = list(given.values())
     return _table(name, list(given), sizes["state"], layout, columns.__getitem__)
 

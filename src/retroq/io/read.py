@@ -42,7 +42,7 @@ def read(
         if not os.fspath(source):
             raise ValueError("the path is empty")
         path = Path(source).expanduser()
-        name = _stem(path)
+        name = _stem(path.absolute())
         with _opening(path):
             if _signature(path) == b"PK\x03\x04" or path.suffix.lower() == ".npz":
                 _refuse_options("an NPZ file", columns=columns, ends=ends, episode=episode)

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retroq.io.log import Log
-from retroq.io.read import read
+from retroq.io.read import is_data_folder, read
 from retroq.problems.labels import Labels
 
 SHORT = st.integers(-30, 30).map(lambda n: n / 10) | st.just(-0.0)
@@ -214,7 +214,8 @@ def partitioned(folder, key, **more):
 
 @pytest.mark.parametrize(("key", "more"), [("episode", {}), ("state", {"step": [0, 1, 0]})])
 def test_a_partition_is_a_column(tmp_path, rows, key, more):
-    log = read(partitioned(tmp_path / "log.parquet", key, **more), gamma=0.9)
+    log = read(partitioned(tmp_path / "log", key, **more), gamma=0.9)
+    assert is_data_folder(tmp_path / "log") and not is_data_folder(tmp_path)
     assert rows(log) == [("a/b", 1, 1, "c", ""), ("c", 0, 2, None, "end"), ("c", 1, 3, None, "end")]
 
 

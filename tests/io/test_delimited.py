@@ -74,6 +74,7 @@ def test_files_as_people_save_them(load, rows, monkeypatch, block, kind):
         ('0,"go,1,1,0', "a quote opens and is never closed"),
         ('0,"go,1,1,0\n1,go,1,0,0\n0,go",1,1,0', "a quote opens, and takes the next 2 rows"),
         ('0,"go,1,1,0\n0,"go,1,1,0', "a quote opens and is never closed"),
+        ('0,"go,1",1,0', "quotes join its cells into 4, but the header has 5"),
         ("0,go,1,1,0,,5", "7 cells, but the header has 5"),
         ("0,go,1,1,0,,5\n0,go,1", "7 cells"),
     ],

@@ -113,7 +113,9 @@ def _pandas_parts(name: str, values: Any) -> list[pl.Series]:
     if kind.kind in "iuf" and hasattr(kind, "numpy_dtype"):
         (part,) = split(name, values.to_numpy(dtype=kind.numpy_dtype, na_value=0))
         return [part.set(pl.Series(np.asarray(values.isna())), None)]
-    return _object_parts(name, np.where(values.isna(), None, np.asarray(values, object)).tolist())
+    cells = np.array(values, object)
+    cells[np.asarray(values.isna())] = None
+    return _object_parts(name, cells.tolist())
 
 
 def _nested_parts(column: pl.Series) -> list[pl.Series]:
@@ -152,12 +154,12 @@ def _object_parts(name: str, values: list[Any]) -> list[pl.Series]:
         _check_width(name, len(rows), len(keys))
         cells = {f"{name}[{str(key)!r}]": [row.get(key) for row in rows] for key in keys}
     elif any(issubclass(kind, tuple | list) for kind in kinds):
-        rows = [
+        lists = [
             row if isinstance(row, tuple | list) else () if _is_empty(row) else (row,)
             for row in values
         ]
-        width = _width(name, len(rows), set(map(len, rows)) - {0})
-        cells = {f"{name}[{i}]": [row[i] if row else None for row in rows] for i in range(width)}
+        width = _width(name, len(lists), set(map(len, lists)) - {0})
+        cells = {f"{name}[{i}]": [row[i] if row else None for row in lists] for i in range(width)}
     else:
         return [_scalars(name, [None if _is_empty(value) else value for value in values])]
     return [part for path, column in cells.items() for part in _object_parts(path, column)]

@@ -31,6 +31,10 @@ class Block(NamedTuple):
         """Where each row's line feed is."""
         return _outside(_find(self.text, _LF), self.quotes)
 
+    def row(self, index: int) -> bytes:
+        ends = self.ends()
+        return self.text[ends[index - 1] + 1 if index else 0 : ends[index]]
+
     def cell_counts(self, separator: str) -> Ints:
         separators = _outside(_find(self.text, ord(separator)), self.quotes)
         return np.diff(np.searchsorted(separators, self.ends()), prepend=0) + 1

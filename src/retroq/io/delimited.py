@@ -95,7 +95,8 @@ def _read_rows(
 ) -> tuple[dict[int, list[pl.Series]], list[Ints]]:
     """For each block: the columns in use, and the line of each row."""
     pieces: dict[int, list[pl.Series]] = {i: [] for positions in roles.values() for i in positions}
-    lines, line, floats = [], len(header.above + header.lines) + 1, None
+    lines: list[Ints] = []
+    line, floats = len(header.above + header.lines) + 1, None
     text_type = {i: categorical() for i in pieces}
     try:
         for block in blocks(file, header.separator):
@@ -105,6 +106,8 @@ def _read_rows(
                 floats = _float_columns(block, header, roles, width) if plain else []
             frame = _parse(block.text, header.separator, width, floats)
             _refuse_extra_cells(frame, block, header)
+            if len(block.quotes) and frame[:, len(header.names) - 1].has_nulls():
+                _refuse_joined_cells(block, header)
             starts = (line + block.lines[:-1]).astype(np.int32)
             if (filled := _filled(frame, roles["state"][0], floats)) is not None:
                 frame, starts = frame.filter(filled), starts[filled.to_numpy()]
@@ -211,6 +214,18 @@ def _refuse_extra_cells(frame: pl.DataFrame, block: Block, header: _Header) -> N
             block.lines[row],
             f"{block.cell_counts(header.separator)[row]} cells, but the header has {width}. "
             f"A cell that holds {header.separator!r} must be in quotes",
+        )
+
+
+def _refuse_joined_cells(block: Block, header: _Header) -> None:
+    """Two stray quotes on one line leave it the only short row, though it has every separator."""
+    width = len(header.names)
+    counts = block.cell_counts(header.separator)
+    short = np.flatnonzero((counts > 1) & (counts < width))
+    if len(short) == 1 and block.row(short[0]).count(header.separator.encode()) == width - 1:
+        raise Malformed(
+            block.lines[short[0]],
+            f"quotes join its cells into {counts[short[0]]}, but the header has {width}",
         )
 
 

@@ -145,12 +145,11 @@ def _rounded_ids(values: list[pl.Series]) -> list[pl.Series]:
     if values[0].dtype == pl.String:
         whole = any(column.str.contains(r"^-?[1-9]\d{15,}$").any() for column in values)
         return [c.str.contains(r"^-?\d(\.\d+)?[eE]\+(1[5-9]|[2-9]\d)$") & whole for c in values]
-    largest = max(
-        (c.cast(pl.Float64).abs().max() or 0 for c in values if c.dtype.is_integer()), default=0
-    )
+    integers = [column.cast(pl.Float64) for column in values if column.dtype.is_integer()]
     exact = [2 ** (24 if column.dtype == pl.Float32 else 53) for column in values]
     return [
-        (column.cast(pl.Float64).abs() >= limit) & (column.dtype.is_float() and largest >= limit)
+        (column.cast(pl.Float64).abs() >= limit)
+        & (column.dtype.is_float() and any((c.abs() >= limit).any() for c in integers))
         for column, limit in zip(values, exact, strict=True)
     ]
 

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.lib import format as npy
@@ -109,7 +109,8 @@ def _sparse(
         wanted = "(A, S, S)" if by_action else '(S, A, S), or (A, S, S) with axes="asn"'
         name = entry.filename.removesuffix(".npy")
         raise ValueError(f"{name} has shape {shape} and type {dtype}, but must be numbers {wanted}")
-    size, order = math.prod(shape), "F" if fortran else "C"
+    size = math.prod(shape)
+    order: Literal["C", "F"] = "F" if fortran else "C"
     if support is not None:
         rows, columns = support.nonzero()
         possible = np.ravel_multi_index((*np.divmod(rows, shape[1]), columns), shape, order=order)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from retroq.checks import discount
 from retroq.io.columns import Columns, Layout
 from retroq.io.log import Log
-from retroq.io.minari import data_in
 from retroq.io.npz import read_npz
 from retroq.problems.mdp import MDP
 
@@ -77,11 +76,15 @@ def _build(table: "RawTable", gamma: float, ends: str | None, name: str) -> MDP 
 
 def is_data_folder(path: Path) -> bool:
     """Whether a folder holds a Minari data set or Parquet parts, and not, say, results."""
-    patterns = ("*.parquet", "*.pq", "_SUCCESS", "*=*/")
+    from retroq.io.minari import data_in
+
+    patterns = ("*.parquet", "*.pq", "_SUCCESS", "*=*/**/*.parquet")
     return data_in(path) is not None or any(any(path.glob(pattern)) for pattern in patterns)
 
 
 def _is_dataset(source: Any) -> bool:
+    from retroq.io.minari import data_in
+
     if isinstance(source, str) and source.startswith("minari:"):
         return True
     if isinstance(source, str | os.PathLike):

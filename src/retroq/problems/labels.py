@@ -182,7 +182,7 @@ def _canonical(label: Any) -> Hashable:
     if isinstance(label, float):
         return label if label.is_integer() or abs(label) > 2**24 else float(np.float32(label))
     if not isinstance(label, tuple):
-        return label  # type: ignore[no-any-return]
+        return label
     parts: list[Hashable] = []
     for part in map(_canonical, label):
         parts += part if isinstance(part, tuple) else (part,)

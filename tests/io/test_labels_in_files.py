@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from retroq.io.log import Log
 from retroq.io.read import read
 
 
@@ -46,6 +47,13 @@ def test_memory_follows_the_ids_that_occur(load):
     log = states_of(load, *ids)
     assert list(log.states) == list(ids)
     assert log.counts().visits.shape == (500, 1)
+
+
+def test_many_rows_of_sparse_ids():
+    ids = np.random.default_rng(0).integers(50, size=12_000) * 10**12
+    log = Log.from_arrays(ids, ids * 0, ids * 0, ids, gamma=0.9)
+    assert list(log.states) == sorted(set(ids))
+    assert np.array_equal(np.array(list(log.states))[log.state], ids)
 
 
 def test_an_action_that_never_occurs_does_not_exist(load):

@@ -72,11 +72,15 @@ def _as_formatted_numbers(table: RawTable, values: list[pl.Series]) -> list[pl.S
 
 def _one_normal_form(values: list[pl.Series], labels: pl.Series) -> list[pl.Series]:
     """A label that occurs in several Unicode normal forms takes the composed one."""
-    if (labels.str.len_bytes() == labels.str.len_chars()).all():
+    if _are_ascii(labels):
         return values
     composed = labels.str.normalize("NFC")
     several = composed.is_duplicated()
     return [column.replace(labels.filter(several), composed.filter(several)) for column in values]
+
+
+def _are_ascii(labels: pl.Series) -> bool:
+    return labels.str.len_bytes().sum() == labels.str.len_chars().sum()
 
 
 def _trimmed(table: RawTable, values: list[pl.Series]) -> list[pl.Series]:
@@ -150,7 +154,9 @@ def check_case(
     """Refuse a word that is typed in two letter cases. Codes that differ so only get a note."""
     labels = pl.concat(values).drop_nulls().unique()
     folded = labels.str.to_lowercase()
-    if not (alike := folded.is_duplicated()).any():
+    if (folded == labels).all() or not (alike := folded.is_duplicated()).any():
+        if _are_ascii(labels) and not labels.str.ends_with(".").any():
+            return
         loose = folded.str.normalize("NFKC").str.replace(r"(\pL{2})\.$", "$1")
         if (alike := loose.is_duplicated()).any():
             pair = labels.filter(loose == loose.filter(alike).min()).sort().to_list()

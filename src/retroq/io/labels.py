@@ -142,10 +142,14 @@ _ROUNDED = (
 
 def _rounded_ids(values: list[pl.Series]) -> list[pl.Series]:
     """Which values are floats too large to be exact, beside ids that are as large and whole."""
+    none = [pl.Series([False])] * len(values)
     if values[0].dtype == pl.String:
-        whole = any(column.str.contains(r"^-?[1-9]\d{15,}$").any() for column in values)
-        return [c.str.contains(r"^-?\d(\.\d+)?[eE]\+(1[5-9]|[2-9]\d)$") & whole for c in values]
+        rounded = [c.str.contains(r"^-?\d(\.\d+)?[eE]\+(1[5-9]|[2-9]\d)$") for c in values]
+        whole = (column.str.contains(r"^-?[1-9]\d{15,}$").any() for column in values)
+        return rounded if any(column.any() for column in rounded) and any(whole) else none
     integers = [column.cast(pl.Float64) for column in values if column.dtype.is_integer()]
+    if not integers:
+        return none
     exact = [2 ** (24 if column.dtype == pl.Float32 else 53) for column in values]
     return [
         (column.cast(pl.Float64).abs() >= limit)

@@ -110,7 +110,8 @@ def distinct(values: Ints) -> tuple[Ints, Ints]:
             seen = np.zeros(high - low + 1, bool)
             seen[shifted] = True
             return np.flatnonzero(seen) + low, (np.cumsum(seen, dtype=np.int32) - 1)[shifted]
-        if len(values) > 10_000:  # Hashing beats sorting.
+        if len(values) > 10_000 and pl.Series(values[:10_000]).n_unique() < 9000:
+            # Values repeat, so hashing beats sorting.
             found = pl.Series(values).unique().sort()
             ranks = pl.Series(values).replace_strict(found, np.arange(len(found), dtype=np.int32))
             return found.to_numpy(), ranks.to_numpy(writable=True)

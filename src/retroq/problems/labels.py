@@ -2,7 +2,6 @@
 
 import ast
 import re
-import unicodedata
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -57,7 +56,8 @@ class Labels:
         An exact match comes first. Then its text in a file counts, another Unicode normal form,
         its rounding to float32, and the same parts in another shape, such as [3] for 3.
         """
-        label = self.flatten(label)
+        if type(label) not in (int, str):
+            label = self.flatten(label)
         if isinstance(self.values, range):
             number = label if isinstance(label, int) else _integer(label)
             return (
@@ -73,7 +73,7 @@ class Labels:
 
     def flatten(self, label: Any) -> Hashable:
         """A label in plain Python. The parts of a dict are put in the labels' order, by name."""
-        if not isinstance(label, Mapping):
+        if not hasattr(label, "items") or not isinstance(label, Mapping):
             return plain(label)
         parts = dict(leaves(label))
         if self.paths and parts.keys() != set(self.paths):
@@ -174,10 +174,14 @@ def parse(cell: str) -> Any:
 
 def _canonical(label: Any) -> Hashable:
     """What a label has in common with its spellings in other containers."""
+    if _measured(label) and len(label) > 1 and max(map(abs, label)) <= 2**24:
+        return tuple(np.array(label, np.float32).tolist())
     if isinstance(label, str):
         parsed = parse(label)
         if not isinstance(parsed, list | tuple):
-            return unicodedata.normalize("NFC", label)
+            from unicodedata import normalize
+
+            return normalize("NFC", label)
         label = tuple(part for _, part in leaves(parsed) if isinstance(part, Hashable))
     if isinstance(label, float):
         return label if label.is_integer() or abs(label) > 2**24 else float(np.float32(label))
@@ -191,7 +195,7 @@ def _canonical(label: Any) -> Hashable:
 
 def _measured(label: Any) -> bool:
     """Whether this is a vector of floats, which is never found by its text."""
-    return isinstance(label, tuple) and all(type(part) is float for part in label)
+    return isinstance(label, tuple) and set(map(type, label)) == {float}
 
 
 def _integer(label: Any) -> int | None:

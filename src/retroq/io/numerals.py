@@ -1,9 +1,11 @@
 """Numbers as people type them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
-from retroq.arrays import Bools, Floats
+from retroq.arrays import Array, Bools, Floats
 from retroq.io.table import RawTable
 
 ROLES = ("reward", "probability")
@@ -16,6 +18,8 @@ _COMMA = "^[+-]?" + _UNGROUPED.format(group=r"\.", point=",") + "$"
 def numbers(table: RawTable, role: str, optional: Bools | None = None) -> Floats:
     """A column of finite numbers. An empty cell is refused, or is NaN in an `optional` row."""
     column = table.cells[role][0]
+    if isinstance(column.dtype, pl.Categorical):
+        column = column.cast(pl.String)
     values = _plain(table, column)
     if values is None:
         values = _typed(table, column)
@@ -24,7 +28,37 @@ def numbers(table: RawTable, role: str, optional: Bools | None = None) -> Floats
             words = column.cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("")
             bad &= ~(optional & words.is_in(["", *MISSING]).to_numpy())
         table.refuse(bad, column, f"the {role} must be a finite number, not {{}}")
-    return 0.0 - values if role == "reward" and table.negated else values
+    # Both turn -0.0 into 0.0.
+    return 0.0 - values if role == "reward" and table.negated else values + 0.0
+
+
+def widened(columns: Sequence[pl.Series]) -> list[pl.Series]:
+    """Numbers as float64. If all the float32s have six digits or fewer, their 0.1 stays 0.1."""
+    narrow = [column.to_numpy() for column in columns if column.dtype == pl.Float32]
+    rounded = [_six_digits(values[:100]) for values in narrow]
+    if all(values is not None for values in rounded):
+        rounded = list(map(_six_digits, narrow))
+    if any(values is None for values in rounded):
+        return [column.cast(pl.Float64) for column in columns]
+    return [
+        pl.Series(column.name, rounded.pop(0), nan_to_null=True)
+        if column.dtype == pl.Float32
+        else column.cast(pl.Float64)
+        for column in columns
+    ]
+
+
+def _six_digits(narrow: Array) -> Floats | None:
+    """The short decimals that round to these float32s, if there are any."""
+    values = narrow.astype(np.float64)
+    fractional = np.flatnonzero(np.abs(np.modf(narrow)[0]) > 0)
+    scale = 10.0 ** (5 - np.floor(np.log10(np.abs(values[fractional]))))
+    values[fractional] = np.round(values[fractional] * scale) / scale
+    return (
+        values
+        if np.array_equal(values[fractional].astype(np.float32), narrow[fractional])
+        else None
+    )
 
 
 def decimal_mark(table: RawTable) -> str | None:
@@ -33,8 +67,8 @@ def decimal_mark(table: RawTable) -> str | None:
     point = comma = False
     for column in columns:
         if column.dtype == pl.String:
-            bare = _bare(column.unique())
-            as_point, as_comma = bare.str.contains(_POINT), bare.str.contains(_COMMA)
+            text = bare(column.unique())
+            as_point, as_comma = text.str.contains(_POINT), text.str.contains(_COMMA)
             point |= (as_point & ~as_comma).any()
             comma |= (as_comma & ~as_point).any()
     return None if point == comma else "." if point else ","
@@ -42,24 +76,26 @@ def decimal_mark(table: RawTable) -> str | None:
 
 def _plain(table: RawTable, column: pl.Series) -> Floats | None:
     """The quick way, for columns that hold nothing but ordinary numbers and empty cells."""
+    if column.dtype != pl.String:
+        return widened([column])[0].to_numpy()
     values = column.cast(pl.Float64, strict=False)
     if values.null_count() > column.null_count():
         return None
     if table.separator == ";" and column.str.contains(r"^[+-]?[1-9]\d{0,2}\.\d{3}$").any():
         return None
-    return values.to_numpy(writable=True)
+    return values.to_numpy()
 
 
 def _typed(table: RawTable, column: pl.Series) -> Floats:
-    bare = _bare(column)
-    as_point = _value(bare, _POINT, ",", ".")
-    as_comma = _value(bare, _COMMA, ".", ",")
+    text = bare(column)
+    as_point = _value(text, _POINT, ",", ".")
+    as_comma = _value(text, _COMMA, ".", ",")
     mark = decimal_mark(table)
     values = as_comma if mark == "," else as_point
     if mark is None:
         unsure = np.isfinite(as_point) & np.isfinite(as_comma) & (as_point != as_comma)
         if table.separator != ";":
-            unsure &= bare.str.contains(",", literal=True).fill_null(False).to_numpy()
+            unsure &= text.str.contains(",", literal=True).fill_null(False).to_numpy()
         advice = "Save the numbers without thousands separators, and with a decimal point"
         table.refuse(unsure, column, f"{{}} could have decimals or thousands. {advice}")
         commas = np.isnan(as_point) & np.isfinite(as_comma)
@@ -68,16 +104,16 @@ def _typed(table: RawTable, column: pl.Series) -> Floats:
     return np.where(percent, values / 100, values)
 
 
-def _bare(column: pl.Series) -> pl.Series:
+def bare(column: pl.Series) -> pl.Series:
     """Without currency signs and spacing, and with an ASCII minus for (5), 5- and −5."""
-    bare = column.str.replace_all(r"^\s*'|\p{Sc}|%\s*$", "").str.strip_chars()
-    bare = bare.str.replace_all("[−–]", "-").str.replace(r"^([+-])\s+", "$1")
-    bare = bare.str.replace(r"^\(\s*(.*?)\s*\)$|^(.*\d)-$", "-$1$2")
-    spaced = bare.str.contains(r"^[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d*)?$").fill_null(False)
-    return bare.str.replace_all(r"[\s'’]", "").zip_with(spaced, bare)
+    text = column.str.replace_all(r"^\s*'|\p{Sc}|%\s*$", "").str.strip_chars()
+    text = text.str.replace_all("[−–]", "-").str.replace(r"^([+-])\s+", "$1")
+    text = text.str.replace(r"^\(\s*(.*?)\s*\)$|^(.*\d)-$", "-$1$2")
+    spaced = text.str.contains(r"^[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d*)?$").fill_null(False)
+    return text.str.replace_all(r"[\s'’]", "").zip_with(spaced, text)
 
 
-def _value(bare: pl.Series, pattern: str, group: str, point: str) -> Floats:
-    digits = bare.str.replace_all(group, "", literal=True).str.replace(point, ".", literal=True)
-    fits = bare.str.contains(pattern).fill_null(False).to_numpy()
+def _value(text: pl.Series, pattern: str, group: str, point: str) -> Floats:
+    digits = text.str.replace_all(group, "", literal=True).str.replace(point, ".", literal=True)
+    fits = text.str.contains(pattern).fill_null(False).to_numpy()
     return np.where(fits, digits.cast(pl.Float64, strict=False).to_numpy(), np.nan)

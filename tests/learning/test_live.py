@@ -6,11 +6,18 @@ import pytest
 from gymnasium import spaces
 
 import retroq as rq
+from retroq.evaluation import episodes
 from retroq.problems.env import LiveEnv
 from tests.learning.envs import Scripted, corridor
 
 CORRIDOR = [[0.729, 0.81], [0.81, 0.9], [0.9, 1.0]]
 MODES = ["NextStep", "SameStep", "Disabled"]
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(episodes, "ENDLESS", 600)
+    monkeypatch.setattr(episodes, "COUNTED", 100)
 
 
 def vector(make, count, mode="NextStep"):
@@ -103,8 +110,8 @@ def test_a_users_feature_function(features, settings, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["auto", "q", "rer"])
-@pytest.mark.parametrize("lanes", [None, 3])
-def test_an_action_mask_is_respected_in_acting_and_in_the_target(method, lanes):
+@pytest.mark.parametrize("num_envs", [None, 3])
+def test_an_action_mask_is_respected_in_acting_and_in_the_target(method, num_envs):
     def make():
         return Scripted(
             lambda *_: (0, -1.0, False),
@@ -113,7 +120,7 @@ def test_an_action_mask_is_respected_in_acting_and_in_the_target(method, lanes):
             mask=lambda _: [0, 1],
         )
 
-    run = rq.learn(vector(make, lanes) if lanes else make(), method, gamma=0.9, steps=9000)
+    run = rq.learn(vector(make, num_envs) if num_envs else make(), method, gamma=0.9, steps=9000)
     assert run.q[0].tolist() == [-np.inf, pytest.approx(-10, abs=0.02)]
 
 
@@ -152,11 +159,12 @@ def test_vector_envs_seeded_0_and_1_share_no_random_stream():
     assert len(first) == 80 and not first & second
 
 
-@pytest.mark.parametrize("lanes", [1, 3, 8])
-def test_the_period_counts_updates_whatever_the_number_of_envs(lanes):
+@pytest.mark.parametrize("num_envs", [1, 3, 8])
+def test_the_period_counts_updates_whatever_the_number_of_envs(num_envs):
     """With a step size of 1, each refresh adds one term to 1 + γ + γ² + ..."""
     envs = vector(
-        lambda: Scripted(lambda *_: (0, 1.0, False), spaces.Discrete(1), spaces.Discrete(1)), lanes
+        lambda: Scripted(lambda *_: (0, 1.0, False), spaces.Discrete(1), spaces.Discrete(1)),
+        num_envs,
     )
     run = rq.learn(
         envs,
@@ -199,6 +207,7 @@ def test_mountain_car_reaches_the_flag():
     assert rq.learn("MountainCar-v0", steps=60_000).estimate.high > -180
 
 
+@pytest.mark.usefixtures("impatient")
 def test_a_policy_that_never_finishes_scores_below_one_that_does():
     env = Scripted(
         lambda state, action, rng: (state + action, -1.0, state + action == 20),
@@ -269,6 +278,7 @@ def test_a_mask_that_changes_from_visit_to_visit(method):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.usefixtures("impatient")
 def test_a_vector_env_that_never_ends_is_cut_off(mode):
     def make():
         return Scripted(
@@ -282,10 +292,10 @@ def test_a_vector_env_that_never_ends_is_cut_off(mode):
     assert rq.assess(run, vector(make, 2, mode), episodes=4).estimate.value == 10
 
 
-@pytest.mark.parametrize("lanes", [None, 4])
-def test_a_recorded_log_has_the_real_episodes(lanes):
+@pytest.mark.parametrize("num_envs", [None, 4])
+def test_a_recorded_log_has_the_real_episodes(num_envs):
     run = rq.learn(
-        vector(corridor, lanes) if lanes else corridor(),
+        vector(corridor, num_envs) if num_envs else corridor(),
         "rer",
         gamma=0.9,
         steps=2000,

@@ -6,7 +6,7 @@ from gymnasium.envs.toy_text import FrozenLakeEnv, TaxiEnv
 
 from retroq.exact.solve import solve
 from retroq.problems import gym_probe
-from retroq.problems.gym_table import NoTable, make_env, table_of
+from retroq.problems.gym_table import NoTable, make_env
 from retroq.problems.mdp import MDP
 
 
@@ -47,7 +47,7 @@ def coin_with(change):
 
 def test_offsets_stay_in_the_labels_and_a_time_limit_changes_no_value():
     env = Coin()
-    mdp = table_of(wrappers.TimeLimit(env, 5), 0.9)
+    mdp = MDP.from_gymnasium(wrappers.TimeLimit(env, 5), 0.9)
     best = solve(mdp)
     assert (list(mdp.states), mdp.time_limit) == ([5, 6], 5)
     assert [mdp.actions[action] for action in best.policy] == [-1, -1]
@@ -58,9 +58,12 @@ def test_offsets_stay_in_the_labels_and_a_time_limit_changes_no_value():
 def test_time_limits():
     assert MDP.from_gymnasium("CliffWalking-v1").time_limit is None
     assert MDP.from_gymnasium("FrozenLake-v1", max_episode_steps=7).time_limit == 7
-    assert table_of(wrappers.TimeLimit(gym.make("FrozenLake-v1"), 500), 0.9).time_limit == 100
+    assert (
+        MDP.from_gymnasium(wrappers.TimeLimit(gym.make("FrozenLake-v1"), 500), 0.9).time_limit
+        == 100
+    )
     own = coin_with(lambda env, s, r, *_: (s, r, False, env.steps == 9, {}))
-    assert table_of(own, 0.9).time_limit == 9
+    assert MDP.from_gymnasium(own, 0.9).time_limit == 9
 
 
 def test_termination_belongs_to_the_transition():
@@ -95,7 +98,9 @@ def test_wrappers_and_subclasses_that_change_nothing_are_accepted():
         def __init__(self):
             super().__init__(desc=["SG"], is_slippery=False)
 
-    assert solve(table_of(Named(wrappers.RecordEpisodeStatistics(Pond())), 0.9)).value == 1
+    assert (
+        solve(MDP.from_gymnasium(Named(wrappers.RecordEpisodeStatistics(Pond())), 0.9)).value == 1
+    )
 
 
 class Shortcut(FrozenLakeEnv):
@@ -150,13 +155,13 @@ def lake():
 )
 def test_a_table_that_does_not_describe_the_env_is_refused(make, reason):
     with pytest.raises(NoTable, match=reason):
-        table_of(make(), 0.9)
+        MDP.from_gymnasium(make(), 0.9)
 
 
 def test_a_mask_that_agrees_with_the_table_is_accepted():
     env = coin_with(lambda _, s, *rest: (s, *rest[:3], {"action_mask": [s == 5, 1, 1]}))
     del env.P[6][-1]
-    assert table_of(env, 0.9).available.tolist() == [[True] * 3, [False, True, True]]
+    assert MDP.from_gymnasium(env, 0.9).available.tolist() == [[True] * 3, [False, True, True]]
 
 
 def test_an_id_may_name_a_module():

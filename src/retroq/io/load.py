@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from retroq.checks import discount, refuse
 from retroq.io.read import SUFFIXES, read
 from retroq.problems import builtin
+from retroq.problems.contract import check_env, check_simulator
 from retroq.problems.env import LiveEnv
 from retroq.problems.linear_mdp import baird, linear_mdp
 from retroq.problems.mdp import MDP
@@ -20,6 +22,7 @@ BUILTIN: dict[str, Callable[..., MDP]] = {**builtin.BUILTIN, "linear": linear_md
 GYMNASIUM_GAMMA = 0.99
 _NEEDS_A_NAME = "applies only to an env's id or a built-in problem"
 _FILE_ENDINGS = (*SUFFIXES, ".xlsx", ".xls")  # The reader explains why it refuses those.
+_RESULTS = ("run.json", "comparison.json")
 
 
 def load(
@@ -35,7 +38,7 @@ def load(
 
     A file gives an `MDP` or a `Log`, by its columns; `columns`, `ends` and `episode` say how to
     read it. An env gives an `MDP` where its table really describes it. `env_args` go to the env
-    or the built-in problem.
+    or the built-in problem. A live env or a simulator is checked with one reset and one step.
     """
     file_options: dict[str, Any] = {"columns": columns, "ends": ends, "episode": episode}
     if _is_table(source):
@@ -45,6 +48,8 @@ def load(
     if isinstance(source, str):
         return _named(source, gamma, dict(env_args or {}))
     refuse({"env_args": env_args}, _NEEDS_A_NAME)
+    if isinstance(source, Simulator):
+        check_simulator(source)
     if isinstance(source, Problem):
         return source if gamma is None else _with_gamma(source, discount(gamma))
     return _from_env(source, gamma)
@@ -80,22 +85,36 @@ def model_of(problem: Problem) -> MDP:
 def _is_table(source: Any) -> bool:
     if isinstance(source, str):
         looks_like_file = source.lower().endswith(_FILE_ENDINGS) or source.startswith("minari:")
-        # A folder of results may well be named after its env, so only a data set's folder counts.
-        exists = os.path.isfile(source) or os.path.isdir(Path(source, "data"))
-        return looks_like_file or (exists and source not in BUILTIN)
+        return looks_like_file or (source not in BUILTIN and _holds_data(source))
     is_frame = hasattr(source, "columns") or hasattr(source, "iterate_episodes")
     return isinstance(source, os.PathLike) or (is_frame and not _is_env(source))
 
 
+def _holds_data(name: str) -> bool:
+    """A folder of results may well be named after its env, so only a data set's folder counts."""
+    path = os.path.expanduser(name)
+    if not os.path.isdir(path) or os.path.isdir(Path(path, "data")):
+        return os.path.exists(path)
+    if any(Path(path, result).exists() for result in _RESULTS):
+        return False
+    parts = ("*.parquet", "*.pq", "*.parq", "part-*", "*=*/")  # The last is a Hive partition.
+    return any(any(Path(path).glob(pattern)) for pattern in parts)
+
+
 def _is_env(source: Any) -> bool:
-    return hasattr(source, "reset") and hasattr(source, "unwrapped")
+    return all(callable(getattr(source, method, None)) for method in ("reset", "step"))
 
 
 def _named(name: str, gamma: float | None, arguments: dict[str, Any]) -> Problem:
     if name not in BUILTIN:
         from retroq.problems.gym_table import make_env
 
-        return _from_env(make_env(name, arguments), gamma)
+        with ExitStack() as closing:
+            problem = _from_env(closing.enter_context(make_env(name, arguments)), gamma)
+            if isinstance(problem, LiveEnv):
+                closing.pop_all()
+                return problem.owned()
+            return problem
     known = inspect.signature(BUILTIN[name]).parameters
     if unknown := arguments.keys() - known:
         raise ValueError(f"{name} takes {', '.join(known)}; not {', '.join(sorted(unknown))}")
@@ -108,13 +127,15 @@ def _from_env(env: Any, gamma: float | None) -> Problem:
             "a problem is an MDP, a Log, a Simulator, a Gymnasium id or env, a data frame or a "
             f"path, not {type(env).__name__}"
         )
-    from retroq.problems.gym_table import NoTable, table_of
+    from retroq.problems.gym_table import NoTable
 
     gamma = GYMNASIUM_GAMMA if gamma is None else gamma
     try:
-        return table_of(env, gamma)
-    except NoTable as reason:
-        return LiveEnv.of(env, gamma, str(reason))
+        return MDP.from_gymnasium(env, gamma)
+    except NoTable as error:
+        reason = str(error)
+    check_env(problem := LiveEnv.of(env, gamma, reason))
+    return problem
 
 
 def _with_gamma(problem: Problem, gamma: float) -> Problem:

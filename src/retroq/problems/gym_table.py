@@ -1,17 +1,18 @@
-"""Models from the table `P` of a Gymnasium env, where that table really describes the env."""
+"""The table `P` of a Gymnasium env, where that table really describes the env."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from retroq.checks import discount
+from retroq.arrays import Floats, flags, indices, numbers, offsets_of
+from retroq.problems.env import layers, time_limit_of
 from retroq.problems.grid import Grid
 from retroq.problems.gym_probe import probe
-from retroq.problems.mdp import MDP
-from retroq.problems.outcomes import check_size
+from retroq.problems.labels import Labels
+from retroq.problems.masks import METHOD, method_owner
+from retroq.problems.outcomes import SUM_TOLERANCE, OutcomeTable, check_size
 
 _STOCK = "gymnasium.envs.toy_text."
 _HARMLESS = {
@@ -31,6 +32,14 @@ class NoTable(ValueError):
     """The env has no table that describes it, so it can only be learned live."""
 
 
+class GymTable(NamedTuple):
+    outcomes: OutcomeTable
+    start: Floats
+    name: str
+    time_limit: int | None
+    grid: Grid | None
+
+
 def make_env(env_id: str, env_args: Mapping[str, Any] | None = None) -> gym.Env[Any, Any]:
     """`gymnasium.make`, which also takes `module:Env-v0`, with short errors."""
     try:
@@ -42,36 +51,31 @@ def make_env(env_id: str, env_args: Mapping[str, Any] | None = None) -> gym.Env[
         raise ValueError(f"cannot make the env {env_id!r}: {reason}") from error
 
 
-def table_of(env: Any, gamma: float) -> MDP:
-    """The env's model. The env itself is neither stepped nor reset."""
-    gamma = discount(gamma)
+def table_of(env: Any) -> GymTable:
+    """The env's checked table. The env itself is neither stepped nor reset."""
     if isinstance(env, gym.vector.VectorEnv):
         raise NoTable("a vector env has no transition table: give one env, or its id")
     if not isinstance(env, gym.Env):
-        raise ValueError(f"expected a Gymnasium env or its id, not {type(env).__name__}")
+        advice = ". Subclass gymnasium.Env, or convert an env of the old Gym with Shimmy"
+        raise ValueError(
+            f"expected a Gymnasium env or its id, not {type(env).__name__}"
+            + advice * hasattr(env, "step")
+        )
     base: Any = env.unwrapped
     name = base.spec.id if base.spec else type(base).__name__
+    is_stock = any(cls.__module__.startswith(_STOCK) for cls in type(base).__mro__)
+    limits = [time_limit_of(env)]
     try:
-        model = replace(_read(base, gamma), name=name, time_limit=time_limit_of(env))
+        outcomes, start = _read(base)
         _check_wrappers(env)
-        if any(cls.__module__.startswith(_STOCK) for cls in type(base).__mro__):
+        if is_stock:
             _check_stock(base)
-            return replace(model, grid=_grid(base))
-        cut = probe(base, model)
+        if _check_mask_owner(env) or not is_stock:
+            limits.append(probe(base, outcomes, start))
     except ValueError as error:
         raise NoTable(f"{name} has no usable transition table: {error}") from error
-    return replace(model, time_limit=min(filter(None, (cut, model.time_limit)), default=None))
-
-
-def _wrappers(env: Any) -> Iterator[Any]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-
-
-def time_limit_of(env: Any) -> int | None:
-    limits = (w._max_episode_steps for w in _wrappers(env) if isinstance(w, gym.wrappers.TimeLimit))
-    return min(limits, default=None)
+    time_limit = min(filter(None, limits), default=None)
+    return GymTable(outcomes, start, name, time_limit, _grid(base) if is_stock else None)
 
 
 def _author(env: Any, method: str) -> type:
@@ -82,7 +86,7 @@ def _author(env: Any, method: str) -> type:
 
 
 def _check_wrappers(env: Any) -> None:
-    for wrapper in _wrappers(env):
+    for wrapper in list(layers(env))[:-1]:
         authors = _author(wrapper, "step"), _author(wrapper, "reset")
         if (
             any(
@@ -98,6 +102,14 @@ def _check_wrappers(env: Any) -> None:
             )
 
 
+def _check_mask_owner(env: Any) -> bool:
+    """Whether the env has `action_masks`. Only a method of its own class can be tried on a copy."""
+    owner = method_owner(env)
+    if owner is not None and (owner is not env.unwrapped or METHOD in vars(owner)):
+        raise ValueError(f"{METHOD} was added to it, and can forbid actions that P lists")
+    return owner is not None
+
+
 def _check_stock(base: Any) -> None:
     """Gymnasium's own methods draw from P. An override may differ too rarely to be sampled."""
     for method in ("step", "reset", "action_mask"):
@@ -107,31 +119,52 @@ def _check_stock(base: Any) -> None:
         raise ValueError("a fickle passenger changes destination, which P does not show")
 
 
-def _read(base: Any, gamma: float) -> MDP:
+def _read(base: Any) -> tuple[OutcomeTable, Floats]:
     if getattr(base, "P", None) is None:
         raise ValueError("it has no attribute P")
-    states, actions = _values(base.observation_space), _values(base.action_space)
+    states, actions = _values(base, "observation_space"), _values(base, "action_space")
     check_size(len(states), len(actions))
-    start = getattr(base, "initial_state_distrib", getattr(base, "isd", None))
-    if start is None:
-        raise ValueError("its start distribution is unknown (no initial_state_distrib)")
+    start = _start(base, len(states))
     try:
         rows = [
-            (state - states.start, action - actions.start, after - states.start, chance, paid, done)
+            (states.index(state) * len(actions) + actions.index(action), after, chance, paid, done)
             for state, row in _items(base.P)
             for action, outcomes in _items(row)
             for chance, after, paid, done in outcomes
         ]
-        columns = np.array(rows, dtype=np.float64).reshape(len(rows), 6).T
+        table = np.array(rows, dtype=np.float64).reshape(len(rows), 5)
     except (TypeError, ValueError):
         raise ValueError(
-            "P[state][action] is not a list of (probability, next state, reward, terminated)"
+            "P[state][action] is not a list of (probability, next state, reward, terminated) "
+            "for states and actions of its spaces"
         ) from None
-    return MDP.from_transitions(*columns, gamma=gamma, states=states, actions=actions, start=start)
+    pair, after, chance, paid, done = table[table[:, 0].argsort(kind="stable")].T.copy()
+    outcomes = OutcomeTable(
+        Labels(states, "state"),
+        Labels(actions, "action"),
+        offsets_of(np.bincount(pair.astype(np.int64), minlength=len(states) * len(actions))),
+        indices("next_state", after) - states.start,
+        chance,
+        paid,
+        flags("terminated", done, done.shape),
+    )
+    return outcomes.checked().with_ends(), start
 
 
-def _values(space: Any) -> range:
-    if not isinstance(space, gym.spaces.Discrete):
+def _start(base: Any, n_states: int) -> Floats:
+    given = getattr(base, "initial_state_distrib", getattr(base, "isd", None))
+    if given is None:
+        raise ValueError("its start distribution is unknown (no initial_state_distrib)")
+    start = numbers("initial_state_distrib", given)
+    if start.ndim == 0:
+        start = (np.arange(n_states) == start).astype(np.float64)
+    if start.shape != (n_states,) or start.min() < 0 or not abs(start.sum() - 1) <= SUM_TOLERANCE:
+        raise ValueError(f"initial_state_distrib is not {n_states} probabilities that sum to 1")
+    return start
+
+
+def _values(base: Any, attribute: str) -> range:
+    if not isinstance(space := getattr(base, attribute, None), gym.spaces.Discrete):
         raise ValueError(f"it has a {type(space).__name__} space, where P needs Discrete")
     return range(int(space.start), int(space.start + space.n))
 

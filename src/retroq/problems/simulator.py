@@ -1,17 +1,21 @@
 """A user's own step function as a problem."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import replace
-from numbers import Integral
+from itertools import islice
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from retroq.arrays import Bools, Floats, flags
 from retroq.checks import count, discount
 from retroq.problems.labels import Labels
 from retroq.problems.mdp import start_distribution
-from retroq.problems.outcomes import check_size
-from retroq.problems.spaces import Space
+from retroq.problems.spaces import MAX_TABLE_STATES, Space
+
+MAX_STATES, MAX_PAIRS = 5_000_000, 20_000_000
+"""A learner takes some 150 bytes a state and 80 a pair, however few of them it visits."""
 
 
 class Simulator:
@@ -50,27 +54,57 @@ class Simulator:
             self.space = Space([replace(leaf, dtype="float64") for leaf in self.space.leaves])
         self.states = self.space.labels if self.space else _labels(states, "state")
         self.reset: Callable[[np.random.Generator], Any] | None = start if callable(start) else None
-        self.start = self.available = self.first = None
+        self.start: Floats | None = None
+        self.available: Bools | None = None
+        """None where every action is always available."""
+        self.first = None
+        """The start, where states are not finite."""
         if self.states is None:
             if start is None or available is not None:
-                raise ValueError("continuous states need a start, and take no `available` mask")
+                raise ValueError(
+                    f"a space of real numbers, or of over {MAX_TABLE_STATES:,} states, needs a "
+                    "start, and takes no `available` mask"
+                )
             self.first = None if self.reset else start
             return
         shape = len(self.states), len(self.actions)
-        check_size(*shape, 0)
+        if shape[0] * shape[1] > MAX_PAIRS:
+            raise _too_many(f"{shape[0]:,} states times {shape[1]:,} actions")
+        if available is not None:
+            self.available = flags("available", available, shape)
         if self.reset is None:
-            named = None if start is None else self.states.find(start)
-            if named is None and start is not None and np.ndim(start) == 0:
-                raise ValueError(f"start {start!r} is not one of the states")
-            self.start = start_distribution(start if named is None else named, self.states)
-        self.available = np.ones(shape, bool) if available is None else np.array(available, bool)
-        if self.available.shape != shape:
-            raise ValueError(f"available must have shape {shape}, not {self.available.shape}")
-        can_act = np.asarray(self.available.any(axis=1))
-        if start is None and can_act.any():
-            self.start = can_act / can_act.sum()
-        elif self.start is not None and self.start[~can_act].any():
+            self.start = self._start_distribution(start, self.states)
+
+    def _start_distribution(self, start: Any, states: Labels) -> Floats:
+        # Looking a list up among numbers would build a dict of them all.
+        is_list = isinstance(states.values, range) and np.ndim(start) > 0
+        named = None if start is None or is_list else states.find(start)
+        if named is None and start is not None and np.ndim(start) == 0:
+            raise ValueError(f"start {start!r} is not one of the states")
+        chances = start_distribution(start if named is None else named, states)
+        if self.available is None:
+            return chances
+        has_action = np.asarray(self.available.any(axis=1))
+        if start is None and has_action.any():
+            return has_action / has_action.sum()  # type: ignore[no-any-return]
+        if chances[~has_action].any():
             raise ValueError("start gives weight to a state in which no action is available")
+        return chances
+
+    def index_of(self, state: Any) -> int:
+        """The inverse of `state_at`."""
+        assert self.states is not None
+        return self.states.index(self.space.label(state) if self.space else state)
+
+    def mask_at(self, state: Any) -> Bools | None:
+        return None if self.available is None else self.available[self.index_of(state)]
+
+    def as_given_to_step(self, state: Any) -> Any:
+        """A state in the one form that `step` takes, whatever form it was returned in."""
+        if self.states is not None:
+            return self.state_at(self.index_of(state))
+        assert self.space is not None
+        return self.space.unflatten(self.space.flatten(state))
 
     def state_at(self, index: int) -> Any:
         """A finite state as `step` takes it."""
@@ -83,11 +117,23 @@ class Simulator:
 
 
 def _labels(given: Any, kind: str) -> Labels:
-    if isinstance(given, Integral):
-        return Labels(range(count(f"{kind}s", given)), kind)
+    if isinstance(given, Real):
+        given = range(count(f"{kind}s", given))
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise ValueError(f"{kind}s must be a number or a list of labels, not {given!r}")
-    labels = Labels(given, kind)
-    if not len(labels) or len(set(labels)) < len(labels):
+    if isinstance(given, Sized) and len(given) > MAX_STATES:
+        raise _too_many(f"{len(given):,} {kind}s")
+    labels = Labels(given if isinstance(given, Sized) else islice(given, MAX_STATES + 1), kind)
+    if len(labels) > MAX_STATES:
+        raise _too_many(f"the {kind}s")
+    if not len(labels) or (isinstance(labels.values, list) and len(set(labels)) < len(labels)):
         raise ValueError(f"{kind}s must be distinct, and at least one")
     return labels
+
+
+def _too_many(what: str) -> ValueError:
+    return ValueError(
+        f"{what} are too many for memory: the limit for a simulator is {MAX_STATES:,} states "
+        f"and {MAX_PAIRS:,} state-action pairs. Give `states` as a Gymnasium space, such as Box or "
+        "MultiDiscrete, to learn with features in place of a table"
+    )

@@ -13,6 +13,7 @@ from retroq.arrays import Array, Floats
 from retroq.problems.labels import Labels
 
 MAX_TABLE_STATES = 2_000_000
+MAX_OBSERVATION_SIZE = 10_000_000
 _UNBOUNDED = 1e6  # Envs write "no bound" as infinity, or as the largest float of their type.
 
 
@@ -43,7 +44,9 @@ class Space:
 
     @classmethod
     def from_gymnasium(cls, space: Any) -> "Space":
-        return cls(list(_leaves(space, [])))
+        if not (leaves := list(_leaves(space, []))):
+            raise ValueError(f"the observation space {space} is empty")
+        return cls(leaves)
 
     @classmethod
     def around(cls, points: Floats) -> "Space":
@@ -88,6 +91,11 @@ class Space:
             labels.values = list(itertools.product(*values))  # Plain already, and there are many.
         return labels
 
+    def mask_key(self, n_actions: int) -> str | None:
+        """The key of a Dict observation that is named as an action mask, and shaped as one."""
+        named = (leaf for leaf in self.leaves if leaf.path in (["action_mask"], ["action_masks"]))
+        return next((str(leaf.path[0]) for leaf in named if leaf.shape == [n_actions]), None)
+
     def flatten(self, observation: Any) -> Array:
         try:
             parts = [np.asarray(leaf.of(observation)).ravel() for leaf in self.leaves]
@@ -123,6 +131,11 @@ def _leaves(space: Any, path: list[str | int]) -> Iterator[Leaf]:
         ):
             yield from _leaves(child, [*path, key])
         return
+    if math.prod(getattr(space, "shape", None) or ()) > MAX_OBSERVATION_SIZE:
+        raise ValueError(
+            f"observations of shape {space.shape} are over the limit of {MAX_OBSERVATION_SIZE:,} "
+            "numbers: reduce them with gymnasium.wrappers.TransformObservation"
+        )
     low: Any
     high: Any
     if isinstance(space, spaces.Box):
@@ -134,9 +147,12 @@ def _leaves(space: Any, path: list[str | int]) -> Iterator[Leaf]:
     elif isinstance(space, spaces.MultiBinary):
         low, high = np.zeros(space.shape), np.ones(space.shape)
     else:
+        part = "".join(f"[{key!r}]" for key in path)
+        drop = ", or leave it out with gymnasium.wrappers.FilterObservation" * bool(path)
         raise ValueError(
-            f"observations from {space} are not supported: use Discrete, MultiDiscrete, "
-            "MultiBinary or Box, alone or inside a Tuple or Dict"
+            f"observation{part} is from a {type(space).__name__} space, which is not supported. "
+            f"Turn it into numbers with the wrapper gymnasium.wrappers.TransformObservation{drop}. "
+            "Discrete, MultiDiscrete, MultiBinary and Box work, alone or inside a Tuple or Dict"
         )
     categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     low, high = (

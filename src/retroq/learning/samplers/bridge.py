@@ -8,51 +8,59 @@ import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints
 from retroq.callbacks import FAILED, Callback
-from retroq.learning.parts.transition import CONTINUES, CUT_OFF, TERMINATED
+from retroq.learning.parts.transition import BROKEN, CONTINUES, CUT_OFF, TERMINATED
 from retroq.learning.samplers.external import ARRIVAL, ENDING, HIGHEST, LOWEST, REWARD, STATE
-from retroq.problems.adapters import Adapter, SimulatorAdapter
+from retroq.problems.adapters import UNKNOWN, Adapter, SimulatorAdapter
+from retroq.problems.contract import outside_space
 from retroq.problems.env import LiveEnv
 from retroq.problems.simulator import Simulator
 
 
 class EnvBridge:
-    """The Python side of an `ExternalDynamics`: it steps the lanes and files what they show."""
+    """The Python side of an `ExternalDynamics`: it steps the adapter and stores what it gives."""
 
     def __init__(
-        self, problem: LiveEnv | Simulator, lanes: Adapter, observations: Array, available: Bools
+        self, problem: LiveEnv | Simulator, adapter: Adapter, observations: Array, available: Bools
     ) -> None:
-        self.problem, self.lanes = problem, lanes
+        self.problem, self.adapter = problem, adapter
         self.observations, self.available = observations, available
         self.mailbox = np.zeros(ARRIVAL + 1)
         self.mailbox[[LOWEST, HIGHEST]] = np.inf, -np.inf
         self.saw_mask = False
         self.masks: dict[int, Counter[bytes]] = defaultdict(Counter)
         """How often each finite state showed each mask."""
+        self._distinct: set[bytes] | None = None
+        """Up to two of the masks so far, where one may have to stand in for an unknown one."""
+        if problem.states is None and getattr(adapter, "mode", None) == "SAME_STEP":
+            self._distinct = set()
         self._index = None if problem.states is None else _indexer(problem)
-        step = self._simulate if isinstance(lanes, SimulatorAdapter) else self._step
+        step = self._simulate if isinstance(adapter, SimulatorAdapter) else self._step
         self.stepper, self.opener = Callback(step), Callback(self._begin)
 
-    def _begin(self, lane: int, _: int, slot: int) -> int:
-        seen = self.lanes.begin(lane)
-        return -1 if seen is None else self._file(*seen, slot)
+    def _begin(self, index: int, _: int, slot: int) -> int:
+        seen = self.adapter.begin(index)
+        return -1 if seen is None else self._store(*seen, slot, "reset")
 
-    def _step(self, lane: int, action: int, slot: int) -> int:
-        observation, mask, reward, terminated, truncated = self.lanes.step(lane, action)
+    def _step(self, index: int, action: int, slot: int) -> int:
+        observation, mask, reward, terminated, truncated = self.adapter.step(index, action)
         self.mailbox[REWARD] = reward
         if action < 0:
             return 0
-        if terminated or (truncated and mask is not None and not np.any(mask)):
+        if mask is UNKNOWN:
+            self.mailbox[ENDING] = CUT_OFF
+            return self._store_without_mask(observation, slot)
+        if terminated or (truncated and mask is not None and not mask.any()):
             self.mailbox[ENDING] = TERMINATED
             try:
                 return self._place(observation, slot)
-            except ValueError:
+            except (ValueError, TypeError):
                 return -1
         self.mailbox[ENDING] = CUT_OFF if truncated else CONTINUES
-        return self._file(observation, mask, slot)
+        return self._store(observation, mask, slot, "step")
 
     def _simulate(self, state: int, action: int, slot: int) -> int:
-        assert isinstance(self.lanes, SimulatorAdapter)
-        self.lanes.state = self.state_at(state)
+        assert isinstance(self.adapter, SimulatorAdapter)
+        self.adapter.state = self.state_at(state)
         return self._step(0, action, slot)
 
     def extremes(self) -> tuple[float, ...]:
@@ -73,20 +81,37 @@ class EnvBridge:
         self.observations[slot] = self.problem.space.flatten(observation)  # type: ignore[union-attr]
         return slot
 
-    def _file(self, observation: Any, mask: Any, slot: int) -> int:
-        state = self._place(observation, slot)
+    def _store(self, observation: Any, mask: Any, slot: int, method: str) -> int:
+        try:
+            state = self._place(observation, slot)
+        except (ValueError, TypeError) as error:
+            raise outside_space(self.problem, f"{self.problem.name}.{method}", error) from None
         if mask is not None:
-            if np.shape(mask) != self.available.shape[1:] or not np.count_nonzero(mask):
+            if not np.count_nonzero(mask):
                 raise ValueError(
                     f"at {observation!r} the episode goes on, so the action mask must allow one "
                     f"of the {self.available.shape[1]} actions. It is {mask!r}"
                 )
             self.available[state], self.saw_mask = mask, True
+            if self._distinct is not None and len(self._distinct) < 2:
+                self._distinct.add(mask.tobytes())
         elif self.saw_mask:
             self.available[state] = True
         if self.saw_mask and self._index:
             self.masks[state][self.available[state].tobytes()] += 1
         return state
+
+    def _store_without_mask(self, observation: Any, slot: int) -> int:
+        """A finite state keeps the mask of its last visit. Any other needs masks never to vary."""
+        if not self._distinct:
+            return self._place(observation, slot)
+        if len(self._distinct) > 1:
+            raise ValueError(
+                f"{self.problem.name} resets a truncated sub-env before action_masks() can give "
+                "the mask of its last state, which the TD target needs. Use another "
+                "autoreset_mode than SameStep, or give info['action_mask'] instead"
+            )
+        return self._store(observation, np.frombuffer(*self._distinct, bool), slot, "step")
 
     def explain(self) -> None:
         """Raise what stopped the kernel."""
@@ -100,6 +125,8 @@ class EnvBridge:
             )
         if not np.isfinite(self.mailbox[REWARD]):
             found = f"the reward {self.mailbox[REWARD]}"
+        elif self.mailbox[ENDING] == BROKEN:
+            found = "a value of `terminated` that is neither True nor False"
         elif arrival == FAILED:
             found = "an exception; call it from Python to see which"
         elif self.problem.states is None:

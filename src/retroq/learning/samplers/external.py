@@ -1,4 +1,4 @@
-"""Indices for observations that no table can list."""
+"""The compiled side of a live env or a simulator, and the store of its observations."""
 
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ class ObservationStore(NamedTuple):
     cursor: Ints
     """The newest slot, how many there are, and the number of steps so far."""
 
-    def vacancy(self) -> int:
+    def free_slot(self) -> int:
         oldest = self.ring[self.cursor[0]]["successor"]
         expired = self.ring[oldest]["taken"] + self.lifetime < self.cursor[2]
         return oldest if expired else self.cursor[1]
@@ -43,10 +43,10 @@ class ObservationStore(NamedTuple):
         self.cursor[2] += 1
 
 
-def new_store(lifetime: int, lanes: int) -> ObservationStore:
+def new_store(lifetime: int, num_envs: int) -> ObservationStore:
     """A step can take two slots: for its own observation, and for the next episode's first."""
     return ObservationStore(
-        np.zeros(2 * (lifetime + lanes + 2), SLOT), lifetime, np.zeros(3, np.int64)
+        np.zeros(2 * (lifetime + num_envs + 2), SLOT), lifetime, np.zeros(3, np.int64)
     )
 
 
@@ -56,7 +56,7 @@ REWARD, ENDING, LOWEST, HIGHEST, STATE, ACTION, ARRIVAL = range(7)
 
 @part
 class ExternalDynamics(NamedTuple):
-    """Callees get (state or lane, action, slot, context), and return the next state's index.
+    """Callees get (state or sub-env, action, slot, context), and return the next state's index.
 
     Where states are not finite they write the observation to that slot, and return the slot.
     """
@@ -79,8 +79,8 @@ class ExternalDynamics(NamedTuple):
     def step(self, state: int, action: int, actor: Any, rng: Array) -> tuple[float, int, int]:
         return self.step_lane(state, state, action, actor)
 
-    def step_lane(self, who: int, state: int, action: int, actor: Any) -> tuple[float, int, int]:
-        arrival = call(self.stepper, who, action, self.next_slot(), self.context)
+    def step_lane(self, origin: int, state: int, action: int, actor: Any) -> tuple[float, int, int]:
+        arrival = call(self.stepper, origin, action, self.next_slot(), self.context)
         reward, ending = self.mailbox[REWARD], int(self.mailbox[ENDING])
         if seldom((arrival != FAILED) & (state < 0)):
             return 0.0, 0, CONTINUES  # A sub-env's step that only resets it.
@@ -96,10 +96,10 @@ class ExternalDynamics(NamedTuple):
         self.mailbox[STATE], self.mailbox[ACTION], self.mailbox[ARRIVAL] = state, action, arrival
         return 0.0, 0, BROKEN
 
-    def begin(self, lane: int, actor: Any, rng: Array) -> int:
+    def begin(self, sub_env: int, actor: Any, rng: Array) -> int:
         if self.opener == 0:
             return pick(self.openings, 0, len(self.openings), rng)
-        state = call(self.opener, lane, 0, self.next_slot(), self.context)
+        state = call(self.opener, sub_env, 0, self.next_slot(), self.context)
         if state == -1:
             return state
         if not self.arrive(state, actor):
@@ -110,7 +110,7 @@ class ExternalDynamics(NamedTuple):
         return state
 
     def next_slot(self) -> int:
-        return 0 if len(self.can_act) else self.slots.vacancy()
+        return 0 if len(self.can_act) else self.slots.free_slot()
 
     def arrive(self, state: int, actor: Any) -> bool:
         """Check a state that came from outside, and make it ready for use."""

@@ -12,12 +12,13 @@ from numba.extending import intrinsic, is_jitted
 
 from retroq.arrays import Array, Floats, Ints
 from retroq.callbacks import FAILED, SIGNATURE
+from retroq.learning.parts.transition import BROKEN
 from retroq.learning.samplers.external import ENDING, REWARD
+from retroq.problems.adapters import SIMULATOR_CONTRACT
 from retroq.problems.simulator import Simulator
 
-_GENERATOR = numba.typeof(np.random.default_rng())
-_HANDLES = ("state_address", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double")
-_MAILBOX, _OBSERVATIONS, _SIZE = range(len(_HANDLES), len(_HANDLES) + 3)
+_MAILBOX, _OBSERVATIONS, _SIZE = range(4, 7)
+"""Places in the context, after the generator's four addresses."""
 _NOT_A_STATE = -3
 
 
@@ -34,38 +35,9 @@ def runs_compiled(simulator: Simulator) -> bool:
 
 def context_for(rng: np.random.Generator, mailbox: Floats, observations: Array) -> Ints:
     """The addresses that the callee needs, whose owners the caller keeps, and room for a state."""
-
-    bits = rng.bit_generator.ctypes
-    functions = (bits.next_uint64, bits.next_uint32, bits.next_double)
-    addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
     arrays = [mailbox.ctypes.data, observations.ctypes.data, observations.shape[1]]
     scratch = [0] * observations.shape[1]
-    return np.array([bits.state_address, *addresses, *arrays, *scratch], np.int64)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer(typing: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], cgutils.voidptr_t)
-
-    return types.voidptr(types.int64), emit
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _generator(typing: Any, state: Any, uint64: Any, uint32: Any, double: Any) -> Any:
-    """Numba's view of a NumPy Generator, which is only these four addresses."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = cgutils.create_struct_proxy(types.NumPyRandomBitGeneratorType("bit_generator"))
-        inner = bits(context, builder)
-        for name, address in zip(_HANDLES, args, strict=True):
-            setattr(inner, name, address)
-        inner.state = args[0]
-        outer = cgutils.create_struct_proxy(_GENERATOR)(context, builder)
-        outer.bit_generator = inner._getvalue()
-        return outer._getvalue()
-
-    return _GENERATOR(*[types.int64] * 4), emit
+    return np.array([*generator_addresses(rng), *arrays, *scratch], np.int64)
 
 
 @cache
@@ -73,11 +45,14 @@ def callee(step: Any, finite: bool) -> Any:
     """A C function that takes one step. It is compiled once for each `step`."""
 
     def take(state: int, action: int, slot: int, address: int) -> int:
-        context = numba.carray(_pointer(address), _SIZE + 1, np.int64)
-        rng = _generator(context[0], context[1], context[2], context[3])
-        mailbox = numba.carray(_pointer(context[_MAILBOX]), ENDING + 1, np.float64)
+        context = numba.carray(pointer_at(address), _SIZE + 1, np.int64)
+        rng = generator_at(context[0], context[1], context[2], context[3])
+        mailbox = numba.carray(pointer_at(context[_MAILBOX]), ENDING + 1, np.float64)
         arrival, reward, terminated = advance(state, action, slot, context, rng)
         mailbox[REWARD], mailbox[ENDING] = reward, terminated != 0
+        if terminated != 0 and terminated != 1:
+            mailbox[ENDING] = BROKEN
+            return FAILED
         return arrival
 
     def by_index(state: int, action: int, slot: int, context: Ints, rng: Any) -> Any:
@@ -87,8 +62,8 @@ def callee(step: Any, finite: bool) -> Any:
 
     def by_vector(state: int, action: int, slot: int, context: Ints, rng: Any) -> Any:
         shape = (max(state, slot) + 1, context[_SIZE])
-        observations = numba.carray(_pointer(context[_OBSERVATIONS]), shape, np.float64)
-        copy = numba.carray(_pointer(context.ctypes.data + 8 * (_SIZE + 1)), shape[1], np.float64)
+        observations = numba.carray(pointer_at(context[_OBSERVATIONS]), shape, np.float64)
+        copy = numba.carray(pointer_at(context.ctypes.data + 8 * (_SIZE + 1)), shape[1], np.float64)
         for i in range(shape[1]):  # The step may change it in place, or return a view of it.
             copy[i] = observations[state, i]
         arrival, reward, terminated = step(copy, action, rng)
@@ -108,8 +83,42 @@ def callee(step: Any, finite: bool) -> Any:
     try:
         inner = numba.njit(SIGNATURE, forceinline=True)(take)
     except numba.TypingError as error:
-        raise ValueError(
-            "a compiled step must take (state, action, rng) and return (next_state, reward, "
-            f"terminated). Numba says: {error}"
-        ) from error
+        raise ValueError(f"a compiled step {SIMULATOR_CONTRACT}. Numba says: {error}") from error
     return numba.cfunc(SIGNATURE)(guarded)
+
+
+# What follows relies on the private layout of Numba's Generator, and on nothing above.
+_GENERATOR = numba.typeof(np.random.default_rng())
+_HANDLES = ("state_address", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double")
+
+
+def generator_addresses(rng: np.random.Generator) -> list[Any]:
+    """Of the generator's state and its three functions. They last as long as `rng` does."""
+    bits = rng.bit_generator.ctypes
+    functions = (bits.next_uint64, bits.next_uint32, bits.next_double)
+    return [bits.state_address, *(ctypes.cast(f, ctypes.c_void_p).value for f in functions)]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def pointer_at(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def generator_at(typing: Any, state: Any, uint64: Any, uint32: Any, double: Any) -> Any:
+    """The Generator at `generator_addresses`. Numba has no public way to pass one to a cfunc."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = cgutils.create_struct_proxy(types.NumPyRandomBitGeneratorType("bit_generator"))
+        inner = bits(context, builder)
+        for name, address in zip(_HANDLES, args, strict=True):
+            setattr(inner, name, address)
+        inner.state = args[0]
+        outer = cgutils.create_struct_proxy(_GENERATOR)(context, builder)
+        outer.bit_generator = inner._getvalue()
+        return outer._getvalue()
+
+    return _GENERATOR(*[types.int64] * 4), emit

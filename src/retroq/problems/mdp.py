@@ -167,10 +167,12 @@ class MDP:
 
         if isinstance(env, str):
             with make_env(env, env_args) as made:
-                return table_of(made, gamma)
+                return cls.from_gymnasium(made, gamma)
         if env_args:
             raise ValueError(f"{', '.join(env_args)}: an env that is already made takes no options")
-        return table_of(env, gamma)
+        gamma, table = discount(gamma), table_of(env)
+        model = cls.from_outcomes(table.outcomes, gamma, table.start, table.name)
+        return replace(model, time_limit=table.time_limit, grid=table.grid)
 
     @classmethod
     def from_outcomes(cls, outcomes: OutcomeTable, gamma: float, start: Any, name: str) -> "MDP":

@@ -22,8 +22,10 @@ Chance = Literal["none", "start", "any"]
 
 _FEWEST, _USUAL, _THOROUGH, _MOST = 10, 100, 400, 10_000
 """Numbers of episodes. 400 meet an outcome of 1 in 100 with probability 0.98."""
-_LEAST_STEPS, _USUAL_STEPS, _THOROUGH_STEPS, _EXTRA_STEPS = 20_000, 200_000, 500_000, 60_000
+_LEAST_STEPS, _USUAL_STEPS, _THOROUGH_STEPS = 20_000, 200_000, 500_000
 """Short episodes are cheap and noisy, so more than usual are played; and of long ones, fewer."""
+_IF_EQUAL = {"none": 0, "start": 60_000, "any": 300_000}
+"""Where all returns are equal, play goes on up to so many steps."""
 _PILOT = 3
 ENDLESS, COUNTED = 100_000, 10_000
 """With no time limit, an episode that lasts ENDLESS steps counts for its first COUNTED."""
@@ -54,8 +56,8 @@ def estimate_by_playing(
         chance, length = chance or found, float(np.mean([episode.length for episode in pilot]))
         is_endless = player.discount == 1 and all(episode.cut for episode in pilot)
         played = player.play(_FEWEST if is_endless else _planned(length, chance))
-        if chance == "start" and _all_equal(played):
-            played += player.play(min(_THOROUGH, int(_EXTRA_STEPS / length)) - len(played))
+        if not is_endless and _all_equal(played):
+            played += player.play(min(2 * _THOROUGH, int(_IF_EQUAL[chance] / length)) - len(played))
     else:
         played = player.play(episodes)
     returns = np.array([episode.total for episode in played])
@@ -209,8 +211,9 @@ class _Player:
     def _finish(self, adapter: Adapter, seen: Any) -> _Episode:
         episode, (observation, mask) = _Episode(), seen
         while True:
-            observation, mask, *result = adapter.step(0, self.choose(observation, mask))
-            if self._is_over(episode, *result):
+            action = self.choose(observation, mask)
+            observation, mask, reward, terminated, truncated = adapter.step(0, action)
+            if self._is_over(episode, reward, terminated, truncated):
                 return episode
 
     def _together(self, adapter: VectorEnvAdapter, episodes: int) -> Iterator[_Episode]:

@@ -14,6 +14,7 @@ from numba.extending import is_jitted
 
 from retroq.problems.adapters import SIMULATOR_CONTRACT, Adapter, adapter_for
 from retroq.problems.env import LiveEnv, copy_of
+from retroq.problems.masks import method_owner
 from retroq.problems.simulator import Simulator
 
 _RETURNS = {
@@ -41,20 +42,21 @@ def check_env(problem: LiveEnv) -> None:
 def _try_env(problem: LiveEnv) -> None:
     from gymnasium.vector import SyncVectorEnv
 
-    if isinstance(base := problem.env.unwrapped, SyncVectorEnv):  # It would convert wrong types.
-        _try_sub_env(base.envs[0], problem.name)
+    base = problem.env.unwrapped
+    if isinstance(base, SyncVectorEnv) and method_owner(problem.env) is None:
+        _try_sub_env(base.envs[0])  # The vector env would convert values of the wrong type.
     adapter = adapter_for(problem, 0)
     adapter.env = _Watched(problem.env, problem.name)  # type: ignore[union-attr]
     _try_step(problem, adapter, f"{problem.name}.reset", f"{problem.name}.step")
 
 
-def _try_sub_env(env: Any, name: str) -> None:
+def _try_sub_env(env: Any) -> None:
     """A sub-env is left out if only a vector wrapper makes its spaces fit."""
     try:
         sub_env = LiveEnv.of(env, 1, "")
     except ValueError:
         return
-    _try_env(replace(sub_env, name=name))
+    _try_env(sub_env)
 
 
 class _Watched:

@@ -110,9 +110,10 @@ def _vector_time_limit(env: Any) -> int | None:
     """The longest limit of the sub-envs, or None if one has none."""
     from gymnasium import vector
 
-    base, limits = env.unwrapped, [None]
+    base = env.unwrapped
+    limits: list[Any] = [None]
     if isinstance(base, vector.SyncVectorEnv):
-        limits = [*map(time_limit_of, base.envs)]  # type: ignore[list-item]
+        limits = [*map(time_limit_of, base.envs)]
     elif not isinstance(base, vector.AsyncVectorEnv):
         passed = base.spec.kwargs.get("max_episode_steps") if base.spec else None
         limits = [getattr(base, "max_episode_steps", passed)]

@@ -14,7 +14,7 @@ from retroq.problems.spaces import Space
 METHOD = "action_masks"
 """The method that SB3-contrib's MaskablePPO calls."""
 INFO_KEYS = ("action_mask", "admissible_actions")
-_REMEMBERED = 4096
+_CACHE_BYTES = 2**20
 
 
 def method_owner(env: Any) -> Any:
@@ -41,14 +41,17 @@ class MaskReader:
         self.name, self.actions, self.shape = name, actions, (len(actions),)
         self.key = space.mask_key(len(actions)) if space else None
         """Of the mask in a Dict observation."""
-        self._checked: dict[tuple[Any, bytes], Bools] = {}
+        self._dtype: Any = None
+        self._checked: dict[bytes, Bools] = {}
+        """Masks of that dtype, by their bytes. Looking one up is cheaper than checking it."""
 
     def read(self, observation: Any, info: Mapping[str, Any] | None, asked: Any) -> Bools | None:
         """`asked` is what `action_masks()` gave. None stands for no mask."""
         mask = None if asked is None else self._checked_mask(asked, "action_masks()")
         if info:
             if (given := info.get("action_mask")) is not None:
-                mask = _both(mask, self._checked_mask(given, "info['action_mask']"))
+                given = self._checked_mask(given, "info['action_mask']")
+                mask = given if mask is None else mask & given
             if (given := info.get("admissible_actions")) is not None:
                 mask = _both(mask, self._listed(given))
         if self.key and isinstance(observation, Mapping) and self.key in observation:
@@ -61,15 +64,16 @@ class MaskReader:
             values = np.asarray(given)
         except ValueError:
             values = np.empty(0)
-        if values.shape == self.shape and (kind := values.dtype.kind) in "biuf":
-            if kind == "b":
-                return values
-            if (mask := self._checked.get(key := (values.dtype, values.tobytes()))) is not None:
+        if values.shape == self.shape:
+            dtype = values.dtype
+            if dtype is self._dtype and (mask := self._checked.get(values.tobytes())) is not None:
                 return mask
-            mask = values.astype(bool)
-            if (values == mask).all():
-                if len(self._checked) < _REMEMBERED:
-                    self._checked[key] = mask
+            if dtype.kind == "b":
+                return values
+            if dtype.kind in "iuf" and not np.count_nonzero(values != (mask := values != 0)):
+                if dtype is not self._dtype or len(self._checked) * values.nbytes > _CACHE_BYTES:
+                    self._dtype, self._checked = dtype, {}
+                self._checked[values.tobytes()] = mask
                 return mask  # type: ignore[no-any-return]
         raise ValueError(
             f"{source} of {self.name} must be an action mask, with True or False (1 or 0) for "

@@ -86,7 +86,7 @@ class Simulator:
             return chances
         has_action = np.asarray(self.available.any(axis=1))
         if start is None and has_action.any():
-            return has_action / has_action.sum()  # type: ignore[no-any-return]
+            return has_action / has_action.sum()
         if chances[~has_action].any():
             raise ValueError("start gives weight to a state in which no action is available")
         return chances

@@ -29,6 +29,7 @@ class EnvBridge:
         self.saw_mask = False
         self.masks: dict[int, Counter[bytes]] = defaultdict(Counter)
         """How often each finite state showed each mask."""
+        self._no_action, self._every_action = (bytes([n]) * len(problem.actions) for n in (0, 1))
         self._distinct: set[bytes] | None = None
         """Up to two of the masks so far, where one may have to stand in for an unknown one."""
         if problem.states is None and getattr(adapter, "mode", None) == "SAME_STEP":
@@ -87,18 +88,18 @@ class EnvBridge:
         except (ValueError, TypeError) as error:
             raise outside_space(self.problem, f"{self.problem.name}.{method}", error) from None
         if mask is not None:
-            if not np.count_nonzero(mask):
+            if (raw := mask.tobytes()) == self._no_action:
                 raise ValueError(
                     f"at {observation!r} the episode goes on, so the action mask must allow one "
                     f"of the {self.available.shape[1]} actions. It is {mask!r}"
                 )
             self.available[state], self.saw_mask = mask, True
             if self._distinct is not None and len(self._distinct) < 2:
-                self._distinct.add(mask.tobytes())
+                self._distinct.add(raw)
         elif self.saw_mask:
-            self.available[state] = True
+            self.available[state], raw = True, self._every_action
         if self.saw_mask and self._index:
-            self.masks[state][self.available[state].tobytes()] += 1
+            self.masks[state][raw] += 1
         return state
 
     def _store_without_mask(self, observation: Any, slot: int) -> int:
@@ -111,7 +112,7 @@ class EnvBridge:
                 "the mask of its last state, which the TD target needs. Use another "
                 "autoreset_mode than SameStep, or give info['action_mask'] instead"
             )
-        return self._store(observation, np.frombuffer(*self._distinct, bool), slot, "step")
+        return self._store(observation, np.frombuffer(min(self._distinct), bool), slot, "step")
 
     def explain(self) -> None:
         """Raise what stopped the kernel."""

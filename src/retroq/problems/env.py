@@ -119,7 +119,7 @@ def _vector_time_limit(env: Any) -> int | None:
         limits = [getattr(base, "max_episode_steps", passed)]
     elif all(base.call("has_wrapper_attr", "_max_episode_steps")):  # Its absence kills a worker.
         limits = [*base.get_attr("_max_episode_steps")]
-    known = [int(limit) for limit in limits if isinstance(limit, Integral) and limit > 0]
+    known = [int(limit) for limit in limits if isinstance(limit, Integral) and int(limit) > 0]
     return max(known) if len(known) == len(limits) else None
 
 

@@ -66,15 +66,15 @@ class MaskReader:
             values = np.empty(0)
         if values.shape == self.shape:
             dtype = values.dtype
-            if dtype is self._dtype and (mask := self._checked.get(values.tobytes())) is not None:
-                return mask
+            if dtype is self._dtype and (known := self._checked.get(values.tobytes())) is not None:
+                return known
             if dtype.kind == "b":
                 return values
             if dtype.kind in "iuf" and not np.count_nonzero(values != (mask := values != 0)):
                 if dtype is not self._dtype or len(self._checked) * values.nbytes > _CACHE_BYTES:
                     self._dtype, self._checked = dtype, {}
                 self._checked[values.tobytes()] = mask
-                return mask  # type: ignore[no-any-return]
+                return mask
         raise ValueError(
             f"{source} of {self.name} must be an action mask, with True or False (1 or 0) for "
             f"each of the {len(self.actions)} actions, not {given!r}"

@@ -26,6 +26,8 @@ class EnvBridge:
         self.observations, self.available = observations, available
         self.mailbox = np.zeros(ARRIVAL + 1)
         self.mailbox[[LOWEST, HIGHEST]] = np.inf, -np.inf
+        self._cells: Any = self.mailbox.data
+        """The mailbox as a memoryview, which is quicker to write to."""
         self.saw_mask = False
         self.masks: dict[int, Counter[bytes]] = defaultdict(Counter)
         """How often each finite state showed each mask."""
@@ -44,19 +46,19 @@ class EnvBridge:
 
     def _step(self, index: int, action: int, slot: int) -> int:
         observation, mask, reward, terminated, truncated = self.adapter.step(index, action)
-        self.mailbox[REWARD] = reward
+        self._cells[REWARD] = reward
         if action < 0:
             return 0
         if mask is UNKNOWN:
-            self.mailbox[ENDING] = CUT_OFF
+            self._cells[ENDING] = CUT_OFF
             return self._store_without_mask(observation, slot)
         if terminated or (truncated and mask is not None and not mask.any()):
-            self.mailbox[ENDING] = TERMINATED
+            self._cells[ENDING] = TERMINATED
             try:
                 return self._place(observation, slot)
             except (ValueError, TypeError):
                 return -1
-        self.mailbox[ENDING] = CUT_OFF if truncated else CONTINUES
+        self._cells[ENDING] = CUT_OFF if truncated else CONTINUES
         return self._store(observation, mask, slot, "step")
 
     def _simulate(self, state: int, action: int, slot: int) -> int:
@@ -83,8 +85,9 @@ class EnvBridge:
         return slot
 
     def _store(self, observation: Any, mask: Any, slot: int, method: str) -> int:
+        index_of = self._index
         try:
-            state = self._place(observation, slot)
+            state = index_of(observation) if index_of else self._place(observation, slot)
         except (ValueError, TypeError) as error:
             raise outside_space(self.problem, f"{self.problem.name}.{method}", error) from None
         if mask is not None:
@@ -98,7 +101,7 @@ class EnvBridge:
                 self._distinct.add(raw)
         elif self.saw_mask:
             self.available[state], raw = True, self._every_action
-        if self.saw_mask and self._index:
+        if self.saw_mask and index_of:
             self.masks[state][raw] += 1
         return state
 

@@ -9,8 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba.core.errors import TypingError
-from numba.extending import is_jitted
 
 from retroq.problems.adapters import SIMULATOR_CONTRACT, Adapter, adapter_for
 from retroq.problems.env import LiveEnv, copy_of
@@ -106,10 +104,7 @@ def check_simulator(problem: Simulator) -> None:
     _check_arguments(function, 3, f"{method} {SIMULATOR_CONTRACT}")
     if problem.reset:
         _check_arguments(problem.reset, 1, f"the start of {problem.name} must take (rng)")
-    try:
-        _try_step(problem, adapter_for(problem, 0), f"the start of {problem.name}", method)
-    except TypingError as error:
-        raise ValueError(f"{method} {SIMULATOR_CONTRACT}. Numba says: {error}") from error
+    _try_step(problem, adapter_for(problem, 0), f"the start of {problem.name}", method)
 
 
 def _check_arguments(function: Any, number: int, rule: str) -> None:
@@ -138,8 +133,8 @@ def _try_step(problem: LiveEnv | Simulator, adapter: Adapter, reset: str, step: 
         try:
             observation, _, reward, terminated, _ = adapter.step(index, int(actions[index]))
         except Exception as error:
-            if isinstance(error, TypingError) or not is_jitted(getattr(problem, "step", None)):
-                raise
+            if not hasattr(getattr(problem, "step", None), "py_func"):
+                raise  # Only a compiled step's traceback fails to show where it was.
             raise ValueError(f"{where}, {step} gave an exception: {error}") from error
         if not math.isfinite(reward):
             raise ValueError(f"{where}, {step} gave the reward {reward}")

@@ -18,8 +18,8 @@ from retroq.exact.solve import solve, start_value
 from retroq.io.log import Log
 from retroq.learning.planners.allocation import sample_until_certified
 from retroq.learning.planners.pessimism import cautious_plan
+from retroq.learning.samplers.model import counts_of
 from retroq.problems.builtin import garnet, grid_world, riverswim
-from retroq.problems.counts import Counts
 from retroq.problems.mdp import MDP
 
 
@@ -47,7 +47,7 @@ def record(mdp, behaviour, episodes, length, rng, noise=0.0):
 
 
 def generative(mdp, rng):
-    """A function that takes more samples of each pair, and returns the tally of all so far."""
+    """A function that takes more samples of each pair, and returns the counts of all so far."""
     sizes, counts = np.diff(mdp.offsets), np.zeros(len(mdp.successors), np.int64)
     slots = np.arange(sizes.max())[::-1] < sizes[:, None]  # The last slot takes any rounding.
     table = np.zeros(slots.shape)
@@ -57,11 +57,7 @@ def generative(mdp, rng):
         counts[:] += rng.multinomial(np.broadcast_to(more, mdp.available.shape).ravel(), table)[
             slots
         ]
-        seen = np.flatnonzero(counts)
-        number, paid = counts[seen], mdp.rewards[seen]
-        outcomes = np.searchsorted(seen, mdp.offsets), mdp.successors[seen], mdp.terminated[seen]
-        sums = number, number * paid, number * paid**2
-        return Counts(*outcomes, *sums, mdp.available, mdp.start, np.zeros(mdp.n_states, np.int64))
+        return counts_of(mdp, counts)
 
     return draw
 
@@ -134,6 +130,47 @@ FAMILIES = {
 }
 
 
+def _listed(rows, gamma):
+    """A model that starts in state 0, from rows (state, action, next, chance, reward, ends)."""
+    columns = list(zip(*rows, strict=True))
+    states, actions = range(max(columns[0]) + 1), range(max(columns[1]) + 1)
+    return MDP.from_transitions(*columns, gamma=gamma, states=states, actions=actions, start=0)
+
+
+def _machine(rng):
+    """Run a machine that wears and may break down, or replace it."""
+    rows = [(wear, 1, 0, 1, -3, False) for wear in range(5)]
+    for wear in range(5):
+        breaks = 0.05 * wear + 0.01
+        rows += [(wear, 0, 0, breaks, -10, False), (wear, 0, wear, 0.6 - breaks, 2, False)]
+        rows += [(wear, 0, min(wear + 1, 4), 0.4, 2, False)]
+    return Case(_listed(rows, 0.9), 40, 30, 0.5)
+
+
+def _stock(rng):
+    """Order up to two units a day. Demand is 0 to 3, and what is left costs to hold."""
+    rows = []
+    for held, order, demand in np.ndindex(5, 3, 4):
+        sold = min(stock := min(held + order, 4), demand)
+        rows.append((held, order, stock - sold, 0.25, 5 * sold - 2 * order - stock / 2, False))
+    return Case(_listed(rows, 0.8), 60, 20)
+
+
+def _subscription(rng):
+    """A discount earns less, and makes a customer likelier to grow loyal and to stay."""
+    rows = []
+    for loyalty, offer in np.ndindex(3, 2):
+        leaves, rises, pays = 0.2 / (1 + loyalty + offer), 0.1 + 0.3 * offer, 10 - 3 * offer
+        rows += [(loyalty, offer, 0, leaves, 0, True)]
+        rows += [(loyalty, offer, min(loyalty + 1, 2), rises, pays, False)]
+        rows += [(loyalty, offer, loyalty, 1 - leaves - rises, pays, False)]
+    return Case(_listed(rows, 0.97), 300, 12)
+
+
+HELD_OUT = {"Machine replacement": _machine, "Stock control": _stock, "Subscription": _subscription}
+"""Families that had no part in choosing any constant."""
+
+
 def true_values(mdp, policy):
     """Where the policy recommends nothing, it acts at random."""
     chances = (policy[:, None] == np.arange(mdp.n_actions)) | (policy < 0)[:, None]
@@ -155,7 +192,7 @@ def is_wrong(certificate, mdp, policy):
 
 def log_trial(family, rng, plan=cautious_plan):
     """One log. An interval gives 1 if it covers the truth, 0 if not, and NaN if it is refused."""
-    case = FAMILIES[family](rng)
+    case = (FAMILIES | HELD_OUT)[family](rng)
     mdp = case.mdp
     behaviour = rng.dirichlet(np.full(mdp.n_actions, 3.0), mdp.n_states)
     log = record(mdp, behaviour, case.episodes, case.length, rng, case.noise)
@@ -207,7 +244,7 @@ def report_logs(runs):
         "| Family | Cautious | Greedy | Written | Behaviour | Width | Bias | Wrong certificates |"
     )
     print("|---|---|---|---|---|---|---|---|")
-    for index, family in enumerate(FAMILIES):
+    for index, family in enumerate(FAMILIES | HELD_OUT):
         rng = np.random.default_rng([index, runs])
         cautious = [log_trial(family, rng) for _ in range(runs)]
         greedy = [log_trial(family, rng, empirical_plan) for _ in range(runs)]

@@ -94,17 +94,16 @@ def test_unseen_states_and_an_unknown_start_each_widen_the_gap():
     assert "20 episodes" in " ".join(unknown.assumptions)
 
 
-def test_how_a_tally_splits_its_outcomes_does_not_matter(log_of):
+def test_how_counts_split_their_outcomes_does_not_matter(log_of):
     merged = log_of([(0, 0, 0, 0), (0, 0, 1, 0)] * 500, 0.5).counts()
-    paid = np.array([0.0, 500.0])
     split = replace(
         merged,
         offsets=np.array([0, 2]),
         successors=np.zeros(2, np.int32),
         terminated=np.zeros(2, bool),
         times=np.array([500, 500]),
-        reward_sums=paid,
-        reward_squares=paid,
+        reward_means=np.array([0.0, 1.0]),
+        centred_squares=np.zeros(2),
     )
     assert certify(split, [0], 0.5, **UNIT).gap == certify(merged, [0], 0.5, **UNIT).gap
 
@@ -173,7 +172,7 @@ def test_a_budget_is_spent_exactly_and_only_on_available_actions(budget):
     assert list(rounds)[-1][2] == budget == draw(0).visits[available].sum()
 
 
-def test_a_run_resumes_from_its_tally():
+def test_a_run_resumes_from_its_counts():
     def samples(*stretches):
         draw, used = generative(garnet(5, 2, 2, gamma=0.9), np.random.default_rng(0)), None
         for stretch in stretches:

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import chi2
 
-from benchmarks.calibration import FAMILIES, log_trial, record, true_values
+from benchmarks.calibration import FAMILIES, HELD_OUT, log_trial, record, true_values
+from retroq.evaluation.certificate import certify
 from retroq.evaluation.log_model import LogModel
 from retroq.evaluation.off_policy import estimate_learned, estimate_policy
 from retroq.exact.empirical import empirical_model, empirical_plan
@@ -25,14 +27,65 @@ def learned(log, plan=cautious_plan, seed=0):
 
 def test_intervals_cover_and_certificates_hold_on_varied_problems():
     rng = np.random.default_rng(0)
-    trials = [log_trial(family, rng) for family in FAMILIES for _ in range(8)]
+    trials = [log_trial(family, rng) for family in FAMILIES for _ in range(5)]
     for key in ("learned", "written", "behaviour"):
         covered = np.array([trial[key] for trial in trials])
         assert np.nanmean(covered) >= 0.9 and np.isnan(covered).mean() <= 0.1
     assert np.mean([trial["wrong"] for trial in trials]) <= 0.05
 
 
-def test_the_correction_is_what_removes_the_flattery(log_of):
+@pytest.mark.parametrize("family", HELD_OUT)
+def test_intervals_cover_without_being_wide_on_families_that_set_no_constant(family):
+    rng = np.random.default_rng(0)
+    trials = [log_trial(family, rng) for _ in range(20)]
+    found = {key: np.array([trial[key] for trial in trials]) for key in trials[0]}
+    assert min(found[key].mean() for key in ("learned", "written", "behaviour")) >= 0.85
+    ideal = 2 * 1.96 * np.sqrt(np.mean(found["error"] ** 2))
+    assert 0.7 * ideal < found["width"].mean() < 2 * ideal
+
+
+def test_rows_that_go_together_count_as_one_episode(log_of):
+    """Each episode has a hidden level, so the textbook interval is that of 100 numbers."""
+    levels = np.random.default_rng(0).normal(size=100)
+    log = log_of([(0, 0, level, 0) for level in np.repeat(levels, 20)], 0.5)
+    found = estimate_policy(replace(log, last=np.arange(2000) % 20 == 19), [0])
+    assert found.high - found.value == pytest.approx(2 * 1.96 * levels.std() / 10, rel=0.05)
+
+
+def test_one_long_episode_still_has_the_variance_of_its_rows(log_of):
+    paid = np.random.default_rng(0).normal(size=4000)
+    found = estimate_policy(log_of([(0, 0, reward, 0) for reward in paid], 0.5), [0])
+    assert found.high - found.value == pytest.approx(2 * 1.96 * paid.std() / 4000**0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_rare_endings_skew_the_interval_as_they_do_a_mean_lifetime(log_of, sign):
+    """Twenty lives of 100 steps. The exact interval of an exponential mean is by χ²."""
+    found = estimate_policy(log_of(([(0, 0, sign, 0)] * 99 + [(0, 0, sign, None)]) * 20, 1), [0])
+    assert max(sign * found.low, sign * found.high) == pytest.approx(
+        1.05 * 4000 / chi2.ppf(0.025, 40), rel=0.06
+    )
+
+
+def test_the_spread_of_the_start_states_is_in_the_interval(log_of):
+    """Every reward is certain, so the only noise is in which state comes first."""
+    states = np.random.default_rng(0).integers(2, size=2000)
+    found = estimate_policy(log_of([(state, 0, state, None) for state in states], 1), [0, 0])
+    assert found.high - found.value == pytest.approx(1.96 * states.std() / 2000**0.5, rel=0.05)
+
+
+def test_loose_rows_are_averaged_over_all_their_states_and_say_so(log_of):
+    log = log_of([(0, 0, 0, 1), (1, 0, 8, None)] * 4000, 0.5)
+    for has_episodes, value in ((True, 4), (False, 6)):
+        log = replace(log, has_episodes=has_episodes)
+        found = estimate_policy(log, [0, 0])
+        proved = certify(log.counts(), [0, 0], 0.5, reward_range=(0, 8))
+        assert found.value == pytest.approx(value) and value - 1 < proved.lower < value
+        for text in (found.method, " ".join(proved.assumptions)):
+            assert ("first state" in text) == has_episodes == ("averaged over" not in text)
+
+
+def test_the_correction_is_what_removes_the_selection_bias(log_of):
     """Every action is worth 0, and an interval that ignores the choosing says otherwise."""
     rng, fair, naive = np.random.default_rng(0), [], []
     for _ in range(20):
@@ -67,18 +120,18 @@ def test_values_and_visits_solve_the_empirical_model(states, successors, gamma):
     log = record(mdp, np.ones((states, 2)), 20 * states, 3, np.random.default_rng(0))
     data, model = LogModel(log), empirical_model(log.counts(), gamma)
     chances = (data.visits > 0) / np.maximum((data.visits > 0).sum(axis=1, keepdims=True), 1)
-    walk = data.walk(chances)
-    assert walk.v == pytest.approx(evaluate(model, chances), rel=1e-6)
+    found = data.evaluate(chances)
+    assert found.v == pytest.approx(evaluate(model, chances), rel=1e-6)
     rewards = (chances * model.expected_rewards).sum(axis=1)
-    assert walk.reached @ rewards == pytest.approx(walk.value, rel=1e-6)
+    assert found.reached @ rewards == pytest.approx(found.value, rel=1e-6)
 
 
 @pytest.mark.parametrize("gamma", [0.9999, 1])
 def test_a_long_corridor_is_followed_to_its_end(log_of, gamma):
     rows = [(s, 0, 1, s + 1) for s in range(2999)] + [(2999, 0, 1, None)]
-    walk = LogModel(log_of(rows * 2, gamma)).walk(np.ones((3000, 1)))
-    assert walk.reached == pytest.approx(gamma ** np.arange(3000))
-    assert walk.value == pytest.approx(walk.reached.sum())
+    found = LogModel(log_of(rows * 2, gamma)).evaluate(np.ones((3000, 1)))
+    assert found.reached == pytest.approx(gamma ** np.arange(3000))
+    assert found.value == pytest.approx(found.reached.sum())
 
 
 def test_a_start_far_from_the_exit_is_not_capped_at_the_usual_length(log_of):

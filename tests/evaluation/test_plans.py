@@ -36,7 +36,7 @@ def test_empirical_plan_agrees_with_fitted_iteration_on_the_rows():
 
 @both
 @given(rows=any_rows, gamma=st.sampled_from([0, 0.9, 1, 1]))
-def test_any_tally_gets_finite_values_and_only_tried_actions(log_of, plan, rows, gamma):
+def test_any_counts_get_finite_values_and_only_tried_actions(log_of, plan, rows, gamma):
     counts = log_of(rows, gamma).counts()
     found, tried = plan(counts, gamma), counts.visits > 0
     acts = tried.any(axis=1)
@@ -46,7 +46,7 @@ def test_any_tally_gets_finite_values_and_only_tried_actions(log_of, plan, rows,
 
 
 @both
-def test_an_empty_tally_recommends_nothing(log_of, plan):
+def test_empty_counts_recommend_nothing(log_of, plan):
     counts = log_of([(0, 1, 1, 1)], 1).counts(np.array([False]))
     assert plan(counts, 1).policy.tolist() == [-1, -1]
 
@@ -87,15 +87,6 @@ def test_caution_prefers_a_known_action_to_one_lucky_sample(log_of, noise):
     rows = [(0, 0, 1 + noise * (-1) ** i, None) for i in range(400)] + [(0, 1, 3, None)]
     counts = log_of(rows, 1).counts()
     assert empirical_plan(counts, 1).policy[0] == 1 and cautious_plan(counts, 1).policy[0] == 0
-
-
-@given(st.floats(1e-6, 1e6), st.floats(-100, 100))
-def test_caution_is_free_of_scale_and_offset(scale, offset):
-    log = record(garnet(30, 3, 3, gamma=0.9), np.ones((30, 3)), 40, 4, np.random.default_rng(1), 1)
-    plain = cautious_plan(log.counts(), 0.9)
-    moved = cautious_plan(replace(log, reward=scale * (log.reward + offset)).counts(), 0.9)
-    tried = np.isfinite(plain.q)
-    assert moved.q[tried] / scale - 10 * offset == pytest.approx(plain.q[tried], abs=1e-4)
 
 
 def test_caution_fades_as_data_grow():

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retroq.exact.evaluate import evaluate
+from retroq.exact.evaluate import episode_return, evaluate
 from retroq.problems.builtin import chain, garnet
 from retroq.problems.mdp import MDP
 
@@ -92,3 +94,47 @@ def test_a_start_and_a_policy_may_be_named():
     mdp = MDP.from_arrays([np.eye(2)] * 2, [[0, 1], [2, 0]], 0.5, start="b", **labels)
     assert mdp.start.tolist() == [0, 1]
     assert evaluate(mdp, ["right", "left"]) == pytest.approx([8 / 3, 10 / 3])
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1, 2, 7, 200]))
+def test_the_return_within_a_time_limit_is_the_sum_of_its_steps(seed, limit):
+    rng = np.random.default_rng(seed)
+    P, R = rng.dirichlet(np.ones(6), (6, 3)), rng.normal(size=(6, 3))
+    R[5] = 0
+    mdp = replace(MDP.from_arrays(P, R, 0.5, start=0, terminal=5), time_limit=limit)
+    actions, mixed = rng.integers(3, size=6), rng.dirichlet(np.ones(3), 6)
+    for policy, chances in ((actions, np.eye(3)[actions]), (mixed, mixed)):
+        v = np.zeros(6)
+        for _ in range(limit):
+            v[:5] = (chances * (R + P @ v)).sum(axis=1)[:5]
+        assert episode_return(mdp, policy) == pytest.approx(v[0])
+
+
+@pytest.mark.parametrize("size", [3, 2000])
+def test_a_huge_time_limit_on_a_cycle_counts_the_laps(size):
+    state = np.arange(size)
+    columns = state, 0 * state, (state + 1) % size, np.ones(size), state == 0
+    ring = MDP.from_transitions(
+        *columns, gamma=0.5, states=range(size), actions="a", start=0, time_limit=10**9 + 1
+    )
+    assert episode_return(ring, 0 * state) == 10**9 // size + 1
+
+
+@pytest.mark.parametrize("size", [20, 2000])
+def test_a_huge_time_limit_on_a_random_model_gives_its_long_run_reward(size):
+    mdp, policy = garnet(size, 2, 5, gamma=1 - 1e-6), np.zeros(size, int)
+    rate = 1e-6 * evaluate(mdp, policy).mean()
+    found = episode_return(replace(mdp, time_limit=10**15), policy)
+    assert found == pytest.approx(rate * 1e15, rel=1e-5)
+
+
+def test_with_no_time_limit_the_return_is_the_total_from_the_start():
+    """State 0 ends for 4, 1 gains for ever, 2 pays for ever, and 3 and 4 swap a gain and a cost."""
+    columns = range(5), [0] * 5, [0, 1, 2, 4, 3], [1] * 5, [4, 1, -1, 1, -1], np.arange(5) == 0
+
+    def total(start):
+        mdp = MDP.from_transitions(*columns, gamma=0.5, states=range(5), actions="a", start=start)
+        return episode_return(mdp, [0] * 5)
+
+    assert [total(state) for state in range(4)] == [4, np.inf, -np.inf, None]
+    assert total([0, 0.5, 0.5, 0, 0]) is None

@@ -1,11 +1,15 @@
 """Models above the size of dense elimination, one for each way that the solver can take."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from scipy import sparse
 
 from retroq.exact.evaluate import evaluate
-from retroq.exact.solve import solve
+from retroq.exact.linear import chain_values
+from retroq.exact.solve import optimum, solve
+from retroq.exact.system import System
 from retroq.problems.builtin import chain, garnet, grid_world, riverswim
 from retroq.problems.mdp import MDP
 
@@ -103,3 +107,20 @@ def test_a_loose_tolerance_is_still_kept():
     mdp = garnet(1000, gamma=0.99)
     rough = solve(mdp, tolerance=0.5)
     assert np.abs(rough.q - dense_truth(mdp, solve(mdp).policy)).max() <= rough.error_bound <= 0.5
+
+
+@pytest.mark.parametrize("gamma", [0.99, 1])
+def test_a_guess_does_not_change_the_answer(gamma):
+    mdp = field(0.2).with_gamma(gamma)
+    best, noise = solve(mdp), np.random.default_rng(0).normal(size=mdp.n_states)
+    for guess in (best.v + noise, 1000 * noise):
+        assert optimum(mdp, None, guess).q == pytest.approx(best.q, abs=2e-8)
+
+
+def test_a_long_factorisation_gives_the_same_values_from_its_child_process(monkeypatch):
+    mdp, policy = ring().with_gamma(0.9999), np.zeros(1000, int)
+    children, run = [], subprocess.run
+    monkeypatch.setattr("retroq.exact.sparse._LONG_READS", 0)
+    monkeypatch.setattr("subprocess.run", lambda *a, **k: children.append(a) or run(*a, **k))
+    found = chain_values(System.of(mdp).take(np.arange(0, 2000, 2)), np.zeros(1000), 0.0)[0]
+    assert children and found == pytest.approx(dense_truth(mdp, policy)[:, 0], rel=1e-9)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from retroq.exact.solve import solve
 from retroq.problems.mdp import MDP
 
 SWAP = np.array([[[0.0, 1], [1, 0]], [[1, 0], [0.5, 0.5]]])
@@ -19,6 +20,12 @@ def dense(mdp):
     pairs = np.repeat(np.arange(mdp.available.size), np.diff(mdp.offsets))
     np.add.at(matrix, (pairs, mdp.successors), mdp.probabilities)
     return matrix.reshape(mdp.n_states, mdp.n_actions, -1)
+
+
+def boxed(matrices):
+    """An array of objects, as pymdptoolbox takes."""
+    matrices = list(matrices)
+    return np.fromiter(matrices, object, len(matrices))
 
 
 def one_pair(chances, after=None, reward=1.0):
@@ -54,6 +61,13 @@ def test_every_layout_gives_the_same_model(seed, states, actions):
         MDP.from_arrays(sparse.csr_matrix(P.reshape(-1, states)), R.reshape(-1, states), 0.9),
         MDP.from_arrays(P, sparse.csr_matrix(R.reshape(-1, states)), 0.9),
         MDP.from_transitions(*rows, P[rows], R[rows], gamma=0.9, **labels),
+        MDP.from_transitions(*rows, P[rows][:, None], R[rows][:, None], gamma=0.9, **labels),
+        MDP.from_arrays(boxed(first), boxed(R.swapaxes(0, 1)), 0.9, axes="asn"),
+        MDP.from_arrays(boxed(map(sparse.csr_matrix, first)), expected, 0.9, axes="asn"),
+        MDP.from_arrays((sparse.coo_array(first[0]), *first[1:]), expected, 0.9, axes="asn"),
+        MDP.from_arrays(P.reshape(-1, states), expected.ravel(), 0.9),
+        MDP.from_arrays(first.reshape(-1, states), expected.T.ravel(), 0.9, axes="asn"),
+        MDP.from_arrays(P, expected[..., None], 0.9),
     ):
         assert dense(mdp) == pytest.approx(P)
         assert mdp.expected_rewards == pytest.approx(expected)
@@ -66,6 +80,48 @@ def test_the_axes_are_never_guessed():
         MDP.from_arrays(np.full((2, 3, 3), 1 / 3), np.zeros((3, 2)), 0.9)
     with pytest.raises(ValueError, match=r"R has shape \(2, 3\)"):
         MDP.from_arrays(np.full((3, 2, 3), 1 / 3), np.zeros((2, 3)), 0.9)
+    with pytest.raises(ValueError, match='axes="asn"'):
+        MDP.from_arrays([sparse.eye_array(2)] * 2, PAY, 0.9)
+
+
+@pytest.mark.parametrize("rewards", [[1, 3], [[1], [3]], sparse.csr_array([[1], [3]])])
+def test_a_reward_by_state_is_paid_for_every_action(rewards):
+    assert MDP.from_arrays(SWAP, rewards, 0.9).expected_rewards.tolist() == [[1, 1], [3, 3]]
+
+
+def test_a_row_of_one_number_is_the_number():
+    mdp = MDP.from_arrays(SWAP, 0, 0.9, start=[1], terminal=[[True], [False]])
+    assert mdp.start.tolist() == [0, 1] and mdp.terminated.tolist() == [True] * 4 + [False]
+
+
+def test_minus_infinity_forbids_an_action_in_every_layout():
+    """The example of QuantEcon's DiscreteDP, whose values follow from two linear equations."""
+    P, R = np.array([[[0.5, 0.5], [0, 1]], [[0, 1], [0, 0]]]), np.array([[5, 10], [-1, -np.inf]])
+    by_outcome = np.where(P > 0, R[..., None], -np.inf)
+    for rewards in (R, by_outcome, sparse.csr_array(by_outcome.reshape(4, 2))):
+        mdp = MDP.from_arrays(P, rewards, 0.95)
+        assert mdp.available.tolist() == [[True, True], [True, False]]
+        assert solve(mdp).v == pytest.approx([(5 - 0.475 * 20) / 0.525, -20])
+
+
+def corridor():
+    """Action 0 steps along three states, and action 1 stays."""
+    return np.stack([np.eye(3)[[1, 2, 2]], np.eye(3)], axis=1)
+
+
+def test_a_terminal_state_pays_its_reward_by_state_once():
+    best = solve(MDP.from_arrays(corridor(), [-1, -1, 8], 0.5, terminal=2))
+    assert best.v == pytest.approx([-1 + 0.5 * 3, -1 + 0.5 * 8, 8])
+
+
+def test_other_rewards_of_a_terminal_state_are_refused_unless_entering_pays_them():
+    own = np.array([[-1.0], [-1], [8]]) * np.ones(2)
+    for rewards in (own, own[..., None] * np.ones(3)):
+        with pytest.raises(ValueError, match="terminal state 2 has a reward of its own, 8"):
+            MDP.from_arrays(corridor(), rewards, 1, terminal=2)
+    for rewards, value in ((np.full((3, 2), -1), -2), (np.ones((3, 2, 1)) * [0, 0, 8], 8)):
+        mdp = MDP.from_arrays(corridor(), rewards, 1, start=0, terminal=2)
+        assert solve(mdp).value == value and "paid on entry" in mdp.notes[0]
 
 
 @pytest.mark.parametrize("chances", [[0.5, 0.5 + 2e-16], [0.333333] * 3, [1.0, 0.0]])
@@ -108,6 +164,8 @@ def test_a_fault_is_named_in_the_users_labels(arguments, cause):
         ({"P": sparse.coo_array((10**10, 10**9))}, "limit"),
         ({"R": [[0, 0], [0, np.inf]]}, "state 1, action 1: a reward"),
         ({"R": np.where(SWAP, 0, np.nan)}, "state 0, action 0: a reward"),
+        ({"R": [[0, 0], [-np.inf, -np.inf]]}, "state 1: .* forbids every action"),
+        ({"R": [0, -np.inf]}, "state 1, action 0: a reward"),
         ({"start": [0.5, 0.6]}, "start probabilities sum"),
         ({"start": [2, -1]}, "start probability of state 1"),
         ({"start": 2}, "start must be 0 to 1"),
@@ -125,7 +183,7 @@ def test_bad_arrays_are_refused(options, cause):
 
 
 def test_terminal_states_become_idle_loops():
-    mdp = MDP.from_arrays(SWAP, PAY, 0.9, terminal=[1])
+    mdp = MDP.from_arrays(SWAP, PAY * [[1], [0]], 0.9, terminal=[1])
     assert mdp.successors.tolist() == [1, 0, 1, 1]
     assert mdp.terminated.tolist() == [True, False, True, True]
     assert mdp.rewards.tolist() == [1, 2, 0, 0]

@@ -12,6 +12,7 @@ from retroq.bounds.chain import Chain
 from retroq.bounds.contraction import contraction_constant, noise_floor
 from retroq.checks import count, number
 from retroq.exact.solve import solve
+from retroq.exact.system import reward_scale
 from retroq.problems.mdp import MDP
 from retroq.problems.policies import best_values
 
@@ -42,11 +43,11 @@ class Advice:
 
 def target_noise(mdp: MDP, q: Floats) -> Floats:
     """(S, A): the standard deviation of r + γ·max Q(s′)."""
-    goals = (
+    targets = (
         mdp.rewards + mdp.gamma * best_values(q, mdp.available)[mdp.successors] * ~mdp.terminated
     )
-    means = np.repeat(sums_over(mdp.offsets, mdp.probabilities * goals), np.diff(mdp.offsets))
-    variances = sums_over(mdp.offsets, mdp.probabilities * (goals - means) ** 2)
+    means = np.repeat(sums_over(mdp.offsets, mdp.probabilities * targets), np.diff(mdp.offsets))
+    variances = sums_over(mdp.offsets, mdp.probabilities * (targets - means) ** 2)
     return np.sqrt(variances).reshape(mdp.available.shape)
 
 
@@ -104,7 +105,8 @@ def _logged(progress: Iterator[float]) -> Floats:
 def _check_representable(chain: Chain, best: Floats) -> None:
     if chain.features is not None:
         fitted = chain.features @ np.linalg.lstsq(chain.features, best)[0]
-        if (miss := np.abs(fitted - best).max()) > 1e-6 * np.abs(best).max():
+        allowed = 1e-6 * reward_scale(best) + 1e-13 * np.abs(best).max()
+        if (miss := np.abs(fitted - best).max()) > allowed:
             raise ValueError(
                 f"the features miss Q* by up to {miss:.3g}, and the noise floor is proved only for "
                 "features that represent it"

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 
 from retroq.arrays import Floats, numbers
 from retroq.checks import count, number
@@ -53,17 +54,17 @@ def contraction_constant(step_size: float, window: int, closed_form: bool = Fals
 def _frequency(eta: float, length: int) -> float:
     """θ of B's top singular vector, whose partial sums are sin(jθ). This needs no L×L matrix.
 
-    It is the one root of 2·sin(θ/2)·sin(Lθ) = η·cos((L−½)θ) below π/(2L−1). The lower end of the
-    bracket is returned, which errs towards a larger norm.
+    It is the one root of 2·sin(θ/2)·sin(Lθ) = η·cos((L−½)θ) below π/(2L−1).
     """
-    low, high = math.sqrt(eta) / (4 * length), math.pi / (2 * length - 1)
-    for _ in range(70):
-        theta = math.sqrt(low) * math.sqrt(high)
+
+    def excess(log_theta: float) -> float:
+        theta = math.exp(log_theta)
         rising = 2 * math.sin(theta / 2) * math.sin(length * theta)
-        low, high = (
-            (low, theta) if rising > eta * math.cos((length - 0.5) * theta) else (theta, high)
-        )
-    return low
+        return rising / eta - math.cos((length - 0.5) * theta)
+
+    # A little past π/(2L−1) the sign is beyond rounding, and there is still no other root.
+    low, high = math.sqrt(eta) / (4 * length), 1.1 * math.pi / (2 * length - 1)
+    return math.exp(brentq(excess, math.log(low), math.log(high), xtol=1e-15))
 
 
 def bias_decay(step_size: float, window: int, kappa: float, windows: int = 1) -> float:

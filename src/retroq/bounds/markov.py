@@ -2,9 +2,11 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
-from retroq.arrays import Bools, Floats
+from retroq.arrays import Floats
+from retroq.exact import linear
+from retroq.exact.graph import Graph, reached
+from retroq.exact.system import System
 
 _LONGEST_GAP = 2**24
 
@@ -13,38 +15,24 @@ class NoLongRun(ValueError):
     """Which states the chain keeps visiting depends on chance."""
 
 
-def reachable(matrix: Floats, start: Floats) -> Bools:
-    graph, sources = sparse.csr_array(matrix > 0), np.flatnonzero(start)
-    return np.isfinite(csgraph.dijkstra(graph, indices=sources, unweighted=True, min_only=True))
-
-
 def stationary(matrix: Floats, start: Floats) -> Floats:
     """The share of time that the chain spends in each state, which is exactly 0 in some."""
-    graph = sparse.coo_array(matrix > 0)
-    classes = csgraph.connected_components(graph, connection="strong")[1]
-    leaky = classes[graph.row[classes[graph.row] != classes[graph.col]]]
-    closed = np.setdiff1d(classes[reachable(matrix, start)], leaky)
+    chain = _chain(matrix)
+    recurrent, classes = Graph(chain).loops(np.ones(chain.size, bool))
+    closed = np.unique(classes[recurrent & reached(chain, start > 0)])
     if len(closed) > 1:
         raise NoLongRun(
             f"the behaviour can be trapped in {len(closed)} separate parts of the problem, so it "
             "has no one long run: give restart, the chance that a step is followed by a new episode"
         )
-    shares, kept = np.zeros(len(matrix)), classes == closed[0]
-    shares[kept] = _eliminate(matrix[np.ix_(kept, kept)])
+    shares, kept = np.zeros(len(matrix)), np.flatnonzero(classes == closed[0])[::-1]
+    shares[kept] = linear.stationary(_chain(matrix[np.ix_(kept, kept)]))
     return shares
 
 
-def _eliminate(matrix: Floats) -> Floats:
-    """Grassmann, Taksar and Heyman's elimination. Never subtracting keeps tiny shares exact."""
-    for k in range(len(matrix) - 1, 0, -1):
-        matrix[:k, k] /= matrix[k, :k].sum()
-        entering = np.flatnonzero(matrix[:k, k])
-        matrix[entering, :k] += np.outer(matrix[entering, k], matrix[k, :k])
-    shares = np.ones(len(matrix))
-    for k in range(1, len(matrix)):
-        shares[k] = shares[:k] @ matrix[:k, k]
-        shares[: k + 1] /= shares[: k + 1].sum()
-    return shares
+def _chain(matrix: Floats) -> System:
+    nothing = np.zeros(len(matrix))
+    return System.chain(sparse.csr_array(matrix), nothing, nothing, 1.0)
 
 
 def mixing_time(matrix: Floats, shares: Floats, distance: float) -> int:

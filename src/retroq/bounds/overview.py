@@ -65,9 +65,8 @@ def _behaviour(mdp: MDP, exploration: float) -> Floats:
 
 def of_log(log: LogData, epsilon: float, step_size: float | None, window: int | None) -> Record:
     """For the pairs that the log tried, as often as it tried them."""
-    visits = np.unique(log.state.astype(np.int64) * log.n_actions + log.action, return_counts=True)[
-        1
-    ]
+    visits = log.counts().visits
+    visits = visits[visits > 0]
     least, greatest = float(visits.min() / len(log)), float(visits.max() / len(log))
     note = "The sizes, rewards and κ are estimates from the log's rows. Advice needs a model."
     record: Record = {"problem": log.name, "gamma": log.gamma, "notes": [note]}

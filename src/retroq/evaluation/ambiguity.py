@@ -98,10 +98,9 @@ def reward_bounds(counts: Counts, rewards: Range, level: float) -> tuple[Floats,
     low, high = rewards
     tried = np.flatnonzero(counts.visits)
     samples = counts.visits.ravel()[tried]
-    mean = counts.mean_rewards.ravel()[tried]
-    square = counts.per_pair(counts.reward_squares).ravel()[tried] / samples
-    # Sums of squares lose digits where rewards are large and steady: round the variance up.
-    variance = np.maximum(square - mean**2, 0) + 1e-12 * square
+    means = counts.mean_rewards
+    mean = means.ravel()[tried]
+    variance = counts.squares_about(means, counts.reward_means).ravel()[tried] / samples
     least, most = np.full(counts.available.size, low), np.full(counts.available.size, high)
     level += math.log(2)
     least[tried] = -mean_bound(-mean, variance, samples, -low, level)

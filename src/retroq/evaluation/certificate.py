@@ -9,7 +9,7 @@ import numpy as np
 from retroq.arrays import Floats
 from retroq.checks import discount, number
 from retroq.evaluation.ambiguity import AmbiguitySet, ambiguity_set, level_of, reward_bounds
-from retroq.evaluation.ranges import NoCertificate, Range, Ranges, check_log
+from retroq.evaluation.ranges import NoCertificate, Range, Ranges, check_log, slack, span
 from retroq.evaluation.robust import UpperBound, descend, extreme
 from retroq.problems.counts import Counts
 from retroq.problems.labels import amount
@@ -68,9 +68,9 @@ def certify(
     return_range: Range | None = None,
     all_states: bool = False,
 ) -> Certificate:
-    """Bound the gap of any policy, even one chosen from this tally, whenever sampling stopped.
+    """Bound the gap of any policy, even one chosen from these counts, whenever sampling stopped.
 
-    `all_states` says that the tally lists every state there is, as a model's does. Otherwise an
+    `all_states` says that the counts list every state there is, as a model's do. Otherwise an
     outcome that was never seen may lead to a new state, of any value that the ranges allow.
     """
     gamma, delta = discount(gamma), number("delta", delta, 0, 1, strict=True)
@@ -81,6 +81,8 @@ def certify(
 def prove(
     counts: Counts, policy: Any, gamma: float, delta: float, ranges: Ranges, all_states: bool
 ) -> Proof:
+    if not counts.can_end:
+        ranges = ranges.without_endings(gamma)
     ranges.check(counts)
     available = counts.available
     chances = as_probabilities(policy, *available.shape)
@@ -93,19 +95,25 @@ def prove(
     least, most = reward_bounds(counts, ranges.rewards, level)
     bottom, top = ranges.returns
     allowed = np.ascontiguousarray(available, dtype=np.float64)
-    best = UpperBound.at(top, ambiguity, most, allowed, available, gamma, True, all_states)
-    loss = UpperBound.at(-bottom, ambiguity, -least, chances, available, gamma, False, all_states)
+    common = all_states, ranges
+    best = UpperBound.at(top, ambiguity, most, allowed, available, gamma, True, *common)
+    loss = UpperBound.at(-bottom, ambiguity, -least, chances, available, gamma, False, *common)
     settled = _tighten(ambiguity, best, loss)
-    if (best.v + loss.v).min() < -1e-7 * max(abs(bottom), abs(top)):
+    if (best.v + loss.v).min() < -slack(ranges.returns):
         raise ValueError(
-            f"the data contradict returns from {bottom:g} to {top:g}: widen return_range "
+            f"the data contradict returns from {span(ranges.returns)}: widen return_range "
             "(--return-range)"
         )
+    # A start that was never seen is in a state, and so is no ending.
+    highest, losses = (
+        np.append(bound.v[:-1], bound.v[:-2].max() if all_states else limit)
+        for bound, limit in ((best, top), (loss, -bottom))
+    )
     certificate = Certificate(
-        gap=max(_from_start(counts, ambiguity, best.v + loss.v), 0.0),
+        gap=max(_from_start(counts, ambiguity, highest + losses), 0.0),
         delta=delta,
-        lower=0.0 - _from_start(counts, ambiguity, loss.v),
-        upper=_from_start(counts, ambiguity, best.v),
+        lower=0.0 - _from_start(counts, ambiguity, losses),
+        upper=_from_start(counts, ambiguity, highest),
         state_lower=0.0 - loss.v[:-2],
         state_upper=best.v[:-2],
         assumptions=_assumptions(counts, chances, ranges, all_states, settled),
@@ -147,7 +155,18 @@ def _assumptions(
         f"The optimum is over the {amount(counts.n_actions, 'known action')}, tried or not, "
         "wherever the problem does not rule them out.",
     ]
-    if counts.start is None:
+    has_offset = not ranges.rewards[0] <= 0 <= ranges.rewards[1]
+    if has_offset and ranges.can_end and not counts.terminated.any():
+        said.append(
+            "No episode ended in the data, but an outcome that was never seen may end one. If "
+            "none can, return_range (--return-range) says so and narrows the gap."
+        )
+    if not counts.has_episodes:
+        said.append(
+            "The rows do not form episodes, so the bounds are for the value averaged over the "
+            "states of the logged rows."
+        )
+    elif counts.start is None:
         episodes = amount(counts.start_counts.sum(), "episode")
         said.append(
             "Each episode's first state is an independent draw from the start distribution, and "
@@ -173,19 +192,19 @@ class CertificateRequest:
     def of(cls, problem: Problem, request: Mapping[str, Any]) -> "CertificateRequest":
         delta = number("delta", request.get("delta", 0.05), 0, 1, strict=True)
         rewards = request.get("reward_range", getattr(problem, "reward_range", None))
-        promise = cls(
+        asked = cls(
             delta, rewards, request.get("return_range"), isinstance(problem, MDP | Simulator)
         )
         try:
-            Ranges.declared(problem.gamma, promise.reward_range, promise.return_range)
+            Ranges.declared(problem.gamma, asked.reward_range, asked.return_range)
             if problem.states is None:
                 raise NoCertificate("no certificate: it needs finite states")
         except NoCertificate:
             if "epsilon" in request:
                 raise
         if isinstance(problem, LogData):
-            check_log(problem, promise.reward_range, promise.return_range)
-        return promise
+            check_log(problem, asked.reward_range, asked.return_range)
+        return asked
 
     def certify(self, counts: Counts, policy: Any, gamma: float) -> Certificate:
         return certify(counts, policy, gamma, **vars(self))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Estimate:
-    """From a log's first states, or from fresh episodes. What is None, `reason` explains."""
+    """From a log or from fresh episodes, as `method` says. What is None, `reason` explains."""
 
     value: float | None = None
     low: float | None = None

@@ -27,16 +27,16 @@ def evidence(counts: Counts, policy: Any, gamma: float) -> dict[str, Array]:
     gamma, visits = discount(gamma), counts.visits
     action, acts = _recommended(counts, policy)
     plan = empirical_plan(counts, gamma)
-    doubt, chosen = StandardErrors(counts, plan.v, gamma), (np.arange(counts.n_states), action)
+    errors, chosen = StandardErrors(counts, plan.v, gamma), (np.arange(counts.n_states), action)
     samples = visits[chosen] * acts
-    others = np.where(visits > 0, doubt.mean, -np.inf)
+    others = np.where(visits > 0, errors.mean, -np.inf)
     others[chosen] = -np.inf
-    lead = doubt.mean[chosen] - others.max(axis=1)
+    lead = errors.mean[chosen] - others.max(axis=1)
     return {
         "state_visits": visits.sum(axis=1),
         "action_visits": samples,
         "actions_tried": np.count_nonzero(visits, axis=1),
-        "standard_error": np.where(samples > 1, doubt.error[chosen], np.nan),
+        "standard_error": np.where(samples > 1, errors.error[chosen], np.nan),
         "lead": np.where((samples > 0) & np.isfinite(lead), lead, np.nan),
     }
 

@@ -1,4 +1,4 @@
-"""What a policy is worth, estimated from a log, with a 95% interval. This is no guarantee."""
+"""Off-policy evaluation: a policy's value from a log, with a 95% interval. This is no guarantee."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,17 +11,17 @@ from retroq.arrays import Bools, Floats
 from retroq.checks import count
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evidence import THIN
-from retroq.evaluation.intervals import behaviour_margins, policy_margins
-from retroq.evaluation.log_model import LogModel, Walk
+from retroq.evaluation.intervals import behaviour_half_widths, policy_half_widths
+from retroq.evaluation.log_model import Evaluation, LogModel
 from retroq.problems.labels import amount, brief, some
 from retroq.problems.log import LogData
 from retroq.problems.policies import as_probabilities
 
 _FEWEST_ROWS = 10
-_MOST_LOST = 0.25
+_MOST_UNSUPPORTED = 0.25
 _MOSTLY = 2 / 3
 _RARE = 25
-"""Samples are too few only beside a pair with so many times more: a small log shows its doubt."""
+"""Samples are too few only beside a pair with so many times more."""
 _PIECES = 64
 """A log is split by episodes, after cutting any that hold more than one row in so many."""
 _LARGE = 300_000
@@ -36,7 +36,7 @@ def estimate_policy(log: LogData, policy: Any) -> Estimate:
 def estimate_learned(
     log: LogData, fit: Callable[[Bools], Any], policy: Any, seed: int = 0
 ) -> Estimate:
-    """The value of a policy learned from this log, without the flattery of having been chosen.
+    """The value of a policy learned from this log, corrected for selection bias.
 
     `fit(rows)` learns in the same way from a mask of rows. It is called on two or four halves.
     """
@@ -49,25 +49,27 @@ def _estimate(log: LogData, policy: Any, refits: Iterator[tuple[Bools, Any]] | N
     if reason := _too_little(log):
         return Estimate(reason=reason, behaviour_reason=reason)
     data = LogModel(log)
-    walk = data.walk(chances)
-    result = replace(_with_behaviour(data), method=_method(data, refits), unsupported=walk.lost)
-    reason = _unanswered(data, walk, chances) or _off_the_log(data, walk, "the policy")
-    if reason := reason or _thinly_supported(data, walk, chances):
+    found = data.evaluate(chances)
+    result = replace(
+        _with_behaviour(data), method=_method(data, refits), unsupported=found.unsupported
+    )
+    reason = _unanswered(data, found, chances) or _unsupported(data, found, "the policy")
+    if reason := reason or _thinly_supported(data, found, chances):
         return replace(result, reason=reason)
-    value, (down, up) = walk.value, policy_margins(data, walk, chances)
+    value, (down, up) = found.value, policy_half_widths(data, found, chances)
     if refits is not None:
-        value, down, up = _unflattered(value, down, up, _scores(data, refits))
+        value, down, up = _debiased(value, down, up, _scores(data, refits))
     low, high = _possible(data, value - down, value + up)
     return replace(result, value=min(max(value, low), high), low=low, high=high)
 
 
 def _with_behaviour(data: LogModel) -> Estimate:
-    walk = data.walk(data.behaviour)
-    if reason := _off_the_log(data, walk, "the logged behaviour"):
+    found = data.evaluate(data.behaviour)
+    if reason := _unsupported(data, found, "the logged behaviour"):
         return Estimate(behaviour_reason=reason)
-    down, up = behaviour_margins(data, walk)
-    low, high = _possible(data, walk.value - down, walk.value + up)
-    return Estimate(behaviour_value=walk.value, behaviour_low=low, behaviour_high=high)
+    down, up = behaviour_half_widths(data, found)
+    low, high = _possible(data, found.value - down, found.value + up)
+    return Estimate(behaviour_value=found.value, behaviour_low=low, behaviour_high=high)
 
 
 def _scores(data: LogModel, refits: Iterator[tuple[Bools, Any]]) -> Floats:
@@ -75,26 +77,25 @@ def _scores(data: LogModel, refits: Iterator[tuple[Bools, Any]]) -> Floats:
     scores = []
     for half, policy in refits:
         chances = _completed(data, policy)
-        scores.append((data.walk(chances, half).value, data.walk(chances, ~half).value))
+        scores.append((data.evaluate(chances, half).value, data.evaluate(chances, ~half).value))
     return np.array(scores)
 
 
-def _unflattered(own: float, down: float, up: float, scores: Floats) -> tuple[float, float, float]:
-    """The value with its flattery removed, and margins that allow for having removed it.
+def _debiased(own: float, down: float, up: float, scores: Floats) -> tuple[float, float, float]:
+    """The value less its selection bias, and half-widths that allow for that correction.
 
-    A policy learned from half the log tends to be both worse and more flattered than one learned
-    from all of it. So its held-out value, and the policy's own value less the half's flattery,
-    both err low, and the higher of them is taken. Above, there is room for flattery to shrink
-    as 1/√n.
+    A policy learned from half the log tends to be both worse and more biased than one learned
+    from all of it. So its held-out value, and the policy's own value less the half's bias, both
+    err low, and the higher of them is taken. Above, there is room for the bias to shrink as 1/√n.
     """
     trained, held_out = scores.T
-    flattery = max(float(np.mean(trained - held_out)), 0.0)
-    value = min(max(float(held_out.mean()), own - flattery), own)
-    hope = max(own - flattery / math.sqrt(2) - value, 0.0)
-    # The flattery is itself estimated, and no better than the value or than the halves agree.
+    bias = max(float(np.mean(trained - held_out)), 0.0)
+    value = min(max(float(held_out.mean()), own - bias), own)
+    room = max(own - bias / math.sqrt(2) - value, 0.0)
+    # The bias is itself estimated, and no better than the value or than the halves agree.
     disagreement = 2 * float(np.std(trained - held_out, ddof=1)) / math.sqrt(2)
-    noise = min(flattery, max(min(down, up), disagreement))
-    return value, math.hypot(down, noise), math.hypot(up, noise, hope)
+    noise = min(bias, max(min(down, up), disagreement))
+    return value, math.hypot(down, noise), math.hypot(up, noise, room)
 
 
 def _completed(data: LogModel, policy: Any) -> Floats:
@@ -126,28 +127,28 @@ def _too_little(log: LogData) -> str | None:
     return None
 
 
-def _off_the_log(data: LogModel, walk: Walk, who: str) -> str | None:
+def _unsupported(data: LogModel, found: Evaluation, who: str) -> str | None:
     if data.visits.max() < 2:
         return "No action was taken twice in one state, so nothing shows how much outcomes vary."
-    if not math.isfinite(walk.value):
+    if not math.isfinite(found.value):
         return f"In the log, {who} takes too long to end to evaluate: use a lower gamma."
-    if walk.lost <= _MOST_LOST:
+    if found.unsupported <= _MOST_UNSUPPORTED:
         return None
-    if walk.looping > walk.lost / 2:
+    if found.looping > found.unsupported / 2:
         return (
-            f"In the log, {who} never ends the episode in {walk.looping:.0%} of cases, so at "
+            f"In the log, {who} never ends the episode in {found.looping:.0%} of cases, so at "
             "gamma=1 its total is unknown. A gamma below 1 gives it one."
         )
     return (
-        f"{walk.lost:.0%} of the time, weighted by the discount, {who} comes to a state or action "
-        "that the log never continues from, so what it earns after that is unknown."
+        f"{found.unsupported:.0%} of the time, weighted by the discount, {who} comes to a state "
+        "or action that the log never continues from, so what it earns after that is unknown."
     )
 
 
-def _unanswered(data: LogModel, walk: Walk, chances: Floats) -> str | None:
+def _unanswered(data: LogModel, found: Evaluation, chances: Floats) -> str | None:
     """The case in which it is the policy that falls short, and not the log."""
-    met = walk.reached * (data.state_visits > 0) * ~chances.any(axis=1)
-    if met.sum() <= _MOST_LOST:
+    met = found.reached * (data.state_visits > 0) * ~chances.any(axis=1)
+    if met.sum() <= _MOST_UNSUPPORTED:
         return None
     names = some(data.log.states[s] for s in np.argsort(-met)[: np.count_nonzero(met > 1e-9)])
     return (
@@ -156,20 +157,26 @@ def _unanswered(data: LogModel, walk: Walk, chances: Floats) -> str | None:
     )
 
 
-def _thinly_supported(data: LogModel, walk: Walk, chances: Floats) -> str | None:
+def _thinly_supported(data: LogModel, found: Evaluation, chances: Floats) -> str | None:
     """A few samples can all miss an outcome that is unlike any in the rest of the log."""
     log, visits = data.log, data.visits.ravel()
-    flow = (walk.reached[:, None] * chances).ravel() * (visits > 0)
+    flow = (found.reached[:, None] * chances).ravel() * (visits > 0)
     enough, samples = min(THIN - 0.5, visits.max() / _RARE), np.maximum(visits, 1)
-    means = np.bincount(data.pair, log.reward, len(visits)) / samples
-    varied = np.bincount(data.pair, log.reward**2, len(visits)) / samples > means**2 * (1 + 1e-9)
-    earned = flow * np.abs(means)
+    counts, ends = data.counts, data.counts.terminated
+    means = counts.mean_rewards
+    varied = (
+        counts.squares_about(means, counts.reward_means).ravel()
+        > samples * (1e-5 * data.scale) ** 2
+    )
+    # Where no step ends the episode, or every step does, only differences of rewards count.
+    origin = counts.reward_sums.sum() / len(log) if ends.all() or not ends.any() else 0.0
+    earned = flow * np.abs(means.ravel() - origin)
     suspect = earned * (visits < enough) * ~varied
     # By the time that it spends on each pair, and by what it earns from rare, steady rewards.
     for weights in (flow, suspect * (suspect.sum() > _MOSTLY * earned.sum())):
-        doubt = weights**2 / samples
-        if weights.sum() ** 2 < enough * doubt.sum():  # Kish's effective number of samples.
-            state, action = divmod(int(doubt.argmax()), log.n_actions)
+        variance = weights**2 / samples
+        if weights.sum() ** 2 < enough * variance.sum():  # Kish's effective number of samples.
+            state, action = divmod(int(variance.argmax()), log.n_actions)
             return (
                 "The policy rests on too few samples to show what can go wrong: action "
                 f"{brief(log.actions[action])} in state {brief(log.states[state])} has only "
@@ -180,7 +187,9 @@ def _thinly_supported(data: LogModel, walk: Walk, chances: Floats) -> str | None
 
 def _possible(data: LogModel, low: float, high: float) -> tuple[float, float]:
     """The interval, within the returns that rewards like the logged ones can make."""
-    log, least, most = data.log, min(data.worst, 0.0), max(data.best, 0.0)
+    log, least, most = data.log, data.worst, data.best
+    if most - least <= 1e-12 * abs(most):  # Equal returns show no range, so it extends to 0.
+        least, most = min(least, 0.0), max(most, 0.0)
     if log.gamma == 1:  # No length limits an episode, so nothing limits what its steps add up to.
         least = -math.inf if np.any((log.reward < 0) & ~log.terminated) else least
         most = math.inf if np.any((log.reward > 0) & ~log.terminated) else most
@@ -190,7 +199,10 @@ def _possible(data: LogModel, low: float, high: float) -> tuple[float, float]:
 def _method(data: LogModel, refits: object) -> str:
     episodes = len(data.firsts)
     starts = f"states of the log's {episodes:,} episodes" if episodes > 1 else "state of the log"
-    text = f"A 95% interval, from the first {starts}, by chaining the logged transitions"
+    where = f"from the first {starts}"
+    if not data.log.has_episodes:
+        where = f"for the value averaged over the states of the {len(data.log):,} logged rows"
+    text = f"A 95% interval, {where}, by chaining the logged transitions"
     if refits is None:
         return f"{text}; it assumes that the policy was not chosen from this log."
     return f"{text}, corrected by learning again on half of the log and testing on the other half."

@@ -1,7 +1,7 @@
 """What is declared about rewards and returns, which bounds everything that was never seen."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,9 @@ class Ranges:
     returns: Range
     """Of the discounted return from any step on, under any policy."""
     assumptions: tuple[str, ...]
+    can_end: bool
+    can_continue: bool
+    """Whether the ranges allow a step that ends the episode, and one that does not."""
 
     @classmethod
     def declared(cls, gamma: float, reward_range: Any, return_range: Any) -> "Ranges":
@@ -35,11 +38,11 @@ class Ranges:
         )
         said = []
         if reward_range is not None:
-            said.append(f"Every reward lies between {rewards[0]:g} and {rewards[1]:g}.")
+            said.append(f"Every reward lies between {span(rewards, 'and')}.")
         if return_range is not None:
             said.append(
-                f"Under any policy, the return from any step on lies between {returns[0]:g} and "
-                f"{returns[1]:g}."
+                "Under any policy, the return from any step on lies between "
+                f"{span(returns, 'and')}."
             )
         low = max(returns[0], min(rewards[0], _for_ever(rewards[0], gamma)))
         high = min(returns[1], max(rewards[1], _for_ever(rewards[1], gamma)))
@@ -58,31 +61,44 @@ class Ranges:
         # A reward is one return less γ times the next, which is 0 after the episode's end.
         least = max(rewards[0], low - gamma * max(high, 0))
         most = min(rewards[1], high - gamma * min(low, 0))
-        return cls((least, most), (low, high), tuple(said))
+        rounding = slack((low, high))
+        can_end = least <= high + rounding and most >= low - rounding
+        can_continue = (
+            least + gamma * low <= high + rounding and most + gamma * high >= low - rounding
+        )
+        return cls((least, most), (low, high), tuple(said), can_end, can_continue)
+
+    def without_endings(self, gamma: float) -> "Ranges":
+        """The ranges of a problem in which no outcome terminates."""
+        low = max(self.returns[0], _for_ever(self.rewards[0], gamma))
+        high = min(self.returns[1], _for_ever(self.rewards[1], gamma))
+        if gamma == 1 or low > high:
+            return self
+        said = *self.assumptions, "No episode ends, as none does in the model."
+        return replace(self, returns=(low, high), assumptions=said, can_end=False)
 
     def check(self, counts: Counts) -> None:
-        """Refuse a tally whose means or spreads no rewards within the ranges could give."""
+        """Refuse counts whose means or variances no rewards within the ranges could give."""
         _check_within("reward", np.array(counts.extremes), self.rewards)
-        mean, square = counts.reward_sums / counts.times, counts.reward_squares / counts.times
+        mean, variance = counts.reward_means, counts.centred_squares / counts.times
         for (low, high), among, name in (
             (self.rewards, True, "rewards"),
             (self.returns, counts.terminated, "returns"),
         ):
-            size = max(abs(low), abs(high))
-            outside = abs(mean - np.clip(mean, low, high)) > 1e-7 * size
-            # Within the range, (r - low)(high - r) is never negative, and nor is its mean.
-            too_spread = (low + high) * mean - square - low * high < -1e-7 * size**2
-            if (among & (outside | too_spread)).any():
+            rounding = slack((low, high))
+            above, below = mean - low + rounding, high - mean + rounding
+            # The Bhatia-Davis inequality bounds the variance within a range.
+            if (among & ((above < 0) | (below < 0) | (variance > above * below))).any():
                 raise ValueError(
-                    f"the data hold {name} outside the declared range, {low:g} to {high:g}: widen "
-                    "reward_range (--reward-range) or return_range (--return-range)"
+                    f"the data hold {name} outside the declared range, {span((low, high))}: "
+                    "widen reward_range (--reward-range) or return_range (--return-range)"
                 )
 
 
 def check_log(log: LogData, reward_range: Range | None, return_range: Range | None) -> None:
     """Refuse a log with any reward, or any finished episode's return, outside a declared range.
 
-    A tally keeps only sums, in which one such value can hide.
+    Counts keep only means and variances, in which one such value can hide.
     """
     if reward_range is not None:
         _check_within("reward", log.reward, reward_range)
@@ -92,13 +108,26 @@ def check_log(log: LogData, reward_range: Range | None, return_range: Range | No
         _check_within("return", returns, return_range)
 
 
+def slack(ends: Range) -> float:
+    """How far rounding, as to single precision, may put a value outside a range."""
+    size, width = max(map(abs, ends)), ends[1] - ends[0]
+    return max(min(1e-7 * size, 1e-4 * (width or size)), 1e-14 * size)
+
+
+def span(ends: Range, word: str = "to") -> str:
+    """A range in words, with enough digits to show its width."""
+    size, width = max(map(abs, ends)), ends[1] - ends[0]
+    digits = 6 + int(math.log10(max(size / width, 1))) if 0 < width < math.inf else 6
+    return f"{ends[0]:.{digits}g} {word} {ends[1]:.{digits}g}"
+
+
 def _check_within(name: str, values: Floats, given: Range) -> None:
     low, high = _range(f"{name}_range", given)
-    rounding = 1e-7 * max(abs(low), abs(high))
+    rounding = slack((low, high))
     if (outside := (values < low - rounding) | (values > high + rounding)).any():
         raise ValueError(
-            f"the data hold a {name} of {values[outside.argmax()]:g}, outside the declared range, "
-            f"{low:g} to {high:g}: widen {name}_range (--{name}-range)"
+            f"the data hold a {name} of {values[outside.argmax()]:.12g}, outside the declared "
+            f"range, {span((low, high))}: widen {name}_range (--{name}-range)"
         )
 
 

@@ -1,4 +1,4 @@
-"""Value iteration against the most extreme model in a confidence set.
+"""Value iteration against the most extreme model in an ambiguity set.
 
 It starts from the highest value possible and comes down, so every iterate is a valid bound. A
 lower bound is an upper bound on the negated rewards.
@@ -11,6 +11,7 @@ import numpy as np
 from retroq.arrays import Array, Floats, Ints
 from retroq.compiled import inlined, kernel
 from retroq.evaluation.ambiguity import AmbiguitySet
+from retroq.evaluation.ranges import Ranges
 
 
 class UpperBound(NamedTuple):
@@ -24,10 +25,12 @@ class UpperBound(NamedTuple):
     """Each state's bound, then 0 for the episode's end, then the bound on what was not seen."""
     q: Floats
     pivots: Ints
-    """For each row of the box, the entry at which probability stopped being moved upwards."""
+    """For each row, the entry at which probability stopped being moved upwards."""
     gamma: float
     greedy: bool
     all_states: bool
+    ending: float
+    """What an unseen ending adds after its reward: 0, or -inf where there can be none."""
 
     @classmethod
     def at(
@@ -40,14 +43,18 @@ class UpperBound(NamedTuple):
         gamma: float,
         greedy: bool,
         all_states: bool,
+        ranges: Ranges,
     ) -> "UpperBound":
-        v = np.concatenate((np.where(available.any(axis=1), top, 0.0), [0.0, max(top, 0.0)]))
+        ending = 0.0 if ranges.can_end else -np.inf
+        unseen = max(top, ending) if ranges.can_continue else 0.0
+        v = np.concatenate((np.where(available.any(axis=1), top, 0.0), [0.0, unseen]))
         q = np.where(weights > 0, top, -np.inf)
-        return cls(rewards, weights, v, q, ambiguity.offsets[:-1].copy(), gamma, greedy, all_states)
+        pivots, all_states = ambiguity.offsets[:-1].copy(), all_states and ranges.can_continue
+        return cls(rewards, weights, v, q, pivots, gamma, greedy, all_states, ending)
 
 
 def extreme(ambiguity: AmbiguitySet, values: Floats) -> Floats:
-    """The probabilities within the box that give each row its highest mean of `values`."""
+    """The probabilities within the set that give each row its highest mean of `values`."""
     begins, sizes = ambiguity.offsets[:-1], np.diff(ambiguity.offsets)
     rows = np.repeat(np.arange(len(sizes)), sizes)
     order = np.lexsort((-values[ambiguity.successors], rows))
@@ -61,12 +68,12 @@ def extreme(ambiguity: AmbiguitySet, values: Floats) -> Floats:
 
 @kernel
 def descend(ambiguity: AmbiguitySet, upper: UpperBound, sweeps: int) -> float:
-    """Lower the ceiling in place, and return the largest fall in the last sweep."""
+    """Lower the bound in place, and return the largest fall in the last sweep."""
     v, q, weights = upper.v, upper.q, upper.weights
     n_states, n_actions = q.shape
     fall = 0.0
     for _ in range(sweeps):
-        fall = highest = 0.0
+        fall, highest = 0.0, upper.ending
         for state in range(n_states):
             value, fresh = 0.0, -1
             for step in range(n_actions):

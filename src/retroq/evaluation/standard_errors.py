@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from retroq.arrays import Bools, Floats, Ints
+from retroq.arrays import Floats, Ints
 from retroq.problems.counts import Counts
 
 
-def varying_share(varied: Bools, visits: Ints) -> float:
+def varying_share(counts: Counts) -> float:
     """The chance that a pair's outcome is random, by Laplace's rule from the repeated pairs."""
-    random, repeated = int(np.count_nonzero(varied)), int(np.count_nonzero(visits > 1))
+    random, repeated = int(counts.varied.sum()), int(np.count_nonzero(counts.visits > 1))
     # If none has varied, the problem may well be deterministic: even 1 pair in 20 would show.
     return (random + 1 if random else 0.95**repeated) / (repeated + 2)
 
@@ -18,23 +18,18 @@ class StandardErrors:
 
     A few equal outcomes do not prove that there are no others. So each pair's spread includes one
     imagined sample from the outcomes of all actions in its state, weighted by how many pairs have
-    shown any randomness. A state with few repeats also borrows the spread of the whole tally. In
+    shown any randomness. A state with few repeats also borrows the spread of the whole data. In
     a deterministic problem both vanish.
     """
 
     def __init__(self, counts: Counts, values: Floats, gamma: float) -> None:
         self.counts = counts
         times, visits = counts.times, np.maximum(counts.visits, 1)
-        self.targets = counts.reward_sums / times
-        self.noise = counts.reward_squares / times - self.targets**2
-        """The variance of the reward within each outcome, without what rounding alone leaves."""
-        self.noise[self.noise < 1e-12 * self.targets**2] = 0
-        self.targets += values[counts.successors] * ~counts.terminated * gamma
-        self.mean = self.counts.per_pair(times * self.targets) / visits
-        means = np.repeat(self.mean.ravel(), np.diff(counts.offsets))
-        squares = self.counts.per_pair(((self.targets - means) ** 2 + self.noise) * times)
-        several = np.diff(counts.offsets).reshape(visits.shape) > 1
-        weight = varying_share(several | (self.counts.per_pair(self.noise) > 0), counts.visits)
+        self.noise = counts.centred_squares / times
+        """The variance of the reward within each outcome."""
+        self.targets = counts.reward_means + values[counts.successors] * ~counts.terminated * gamma
+        self.mean = counts.per_pair(times * self.targets) / visits
+        squares, weight = counts.squares_about(self.mean, self.targets), varying_share(counts)
         repeats = (visits - 1).sum(axis=1, keepdims=True)
         typical = squares.sum() / max(repeats.sum(), 1) / (1 + repeats)
         self.error = np.sqrt(squares + weight * self._distances(squares) + typical) / visits
@@ -46,7 +41,7 @@ class StandardErrors:
         apart = (self.mean - (visits * self.mean).sum(axis=1, keepdims=True) / total) ** 2
         return apart + (squares + visits * apart).sum(axis=1, keepdims=True) / total
 
-    def mishaps(self) -> tuple[Floats, Ints, Floats]:
+    def penalties(self) -> tuple[Floats, Ints, Floats]:
         """Each pair's share to move to its state's worst outcome, that outcome and its reward."""
         counts, visits = self.counts, np.maximum(self.counts.visits, 1)
         outcome = self._worst_outcomes()
@@ -57,9 +52,9 @@ class StandardErrors:
         beyond = np.sqrt(self.noise[outcome]) + (penalty / visits).max(axis=1)
         room = self.mean - (self.targets[outcome] - beyond)[:, None]
         ratio = np.divide(penalty, room, out=np.zeros_like(room), where=room > 0)
-        # Past a half the share bends away from 1, so doubtful actions still keep their order.
+        # Past a half the share bends away from 1, so uncertain actions still keep their order.
         share = np.where(ratio <= 0.5, ratio, 1 - 0.25 / np.maximum(ratio, 0.5))
-        reward = counts.reward_sums[outcome] / counts.times[outcome] - beyond
+        reward = counts.reward_means[outcome] - beyond
         return np.where(share > 1e-9, share, 0), outcome, reward
 
     def _worst_outcomes(self) -> Ints:

@@ -1,12 +1,14 @@
 """The empirical model of some counts, and its optimum."""
 
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from retroq.arrays import Bools, Floats, Ints, offsets_of
 from retroq.checks import discount
-from retroq.exact.solve import solve
+from retroq.exact.graph import Graph
+from retroq.exact.solve import default_tolerance, optimum
 from retroq.exact.system import System
 from retroq.problems.counts import Counts
 from retroq.problems.labels import Labels
@@ -22,57 +24,62 @@ class EmpiricalSolution:
     """(S,) action indices, with -1 where no action was tried."""
 
 
+_PLANS: WeakKeyDictionary[Counts, tuple[float, EmpiricalSolution]] = WeakKeyDictionary()
+
+
 def empirical_plan(counts: Counts, gamma: float) -> EmpiricalSolution:
-    """The best policy if outcomes are exactly as frequent as they were seen to be."""
-    gamma = discount(gamma)
-    return solve_empirical(counts, empirical_model(counts, gamma))
+    """The best policy if outcomes are exactly as frequent as they were seen to be.
+
+    It is remembered with the counts, since pessimism and the evidence both start from it.
+    """
+    gamma, known = discount(gamma), _PLANS.get(counts)
+    if known is None or known[0] != gamma:
+        known = _PLANS[counts] = gamma, solve_empirical(counts, empirical_model(counts, gamma))
+    return EmpiricalSolution(known[1].q.copy(), known[1].v.copy(), known[1].policy.copy())
 
 
 def dead_end_value(counts: Counts, gamma: float) -> float:
-    """The value of a state that was reached but never acted in.
+    """The value of a state that was reached, but in which no action was tried.
 
     It is below the worst future that was seen, so that leaving the data never wins a tie.
     """
-    gamma = discount(gamma)
-    rewards = counts.reward_sums / counts.times
-    endings = counts.times[counts.terminated].sum() or counts.start_counts.sum()
-    terms = counts.terminated, gamma, long_episode(counts.visits, int(endings))
-    worst, best = worst_return(rewards, *terms), -worst_return(-rewards, *terms)
-    scale = best - worst if best - worst > 1e-3 * abs(worst) else abs(worst) or 1.0
+    worst, best = extreme_returns(counts, counts.reward_means, counts.terminated, discount(gamma))
+    scale = best - worst if best - worst > 1e-12 * abs(worst) else abs(worst) or 1.0
     return worst - scale / 10
 
 
-def long_episode(visits: Ints, endings: int) -> float:
-    """A length that few episodes exceed: a step for each state that acts, and ten mean lengths."""
-    return float(np.count_nonzero(visits.sum(axis=1)) + 10 * visits.sum() / max(endings, 1))
+def extreme_returns(
+    counts: Counts, rewards: Floats, terminated: Bools, gamma: float
+) -> tuple[float, float]:
+    """The lowest and the highest return that these rewards can make.
+
+    At γ = 1 that is in an episode of a length that few exceed: a step for each state that was
+    sampled, ten mean lengths, and an ending.
+    """
+    endings = counts.times[counts.terminated].sum() or counts.start_counts.sum()
+    sampled = np.count_nonzero(counts.visits.any(axis=1))
+    length = float(sampled + 10 * counts.times.sum() / max(endings, 1))
+
+    def lowest(rewards: Floats) -> float:
+        step = float(rewards.min(where=~terminated, initial=np.inf))
+        end = float(rewards.min(where=terminated, initial=np.inf))
+        if gamma == 1:
+            return min(step, 0.0) * length + (end if terminated.any() else 0.0)
+        return min(step / (1 - gamma), end) if len(rewards) else 0.0
+
+    return lowest(rewards), -lowest(-rewards)
 
 
-def worst_return(rewards: Floats, terminated: Bools, gamma: float, length: float) -> float:
-    """The lowest return that these rewards can make; at γ = 1, in `length` steps and an ending."""
-    step = float(rewards.min(where=~terminated, initial=np.inf))
-    end = float(rewards.min(where=terminated, initial=np.inf))
-    if gamma == 1:
-        return min(step, 0.0) * length + (end if terminated.any() else 0.0)
-    return min(step / (1 - gamma), end) if len(rewards) else 0.0
-
-
-def empirical_model(counts: Counts, gamma: float) -> MDP:
-    """The tried pairs alone. A step into a dead end terminates, and collects that state's value."""
-    tried = counts.visits > 0
-    visits = np.maximum(counts.visits, 1)
-    stuck = (counts.visits.sum(axis=1) == 0)[counts.successors] & ~counts.terminated
-    paid = counts.per_pair(counts.reward_sums)
-    if stuck.any():
-        values = _idle_values(counts, gamma)[counts.successors]
-        paid += gamma * counts.per_pair(stuck * counts.times * values)
+def observed_model(counts: Counts, gamma: float) -> MDP:
+    """The tried pairs alone, with each outcome as likely as it was frequent."""
     return MDP(
         offsets=counts.offsets.astype(np.int64),
         successors=counts.successors.astype(np.int32),
-        probabilities=counts.times / np.repeat(visits.ravel(), np.diff(counts.offsets)),
-        terminated=counts.terminated | stuck,
+        probabilities=counts.times / np.repeat(counts.visits.ravel(), np.diff(counts.offsets)),
+        terminated=counts.terminated.copy(),
         outcome_rewards=None,
-        expected_rewards=paid / visits,
-        available=tried,
+        expected_rewards=counts.mean_rewards,
+        available=counts.visits > 0,
         start=np.full(counts.n_states, 1 / counts.n_states),
         states=Labels(range(counts.n_states), "state"),
         actions=Labels(range(counts.n_actions), "action"),
@@ -80,28 +87,40 @@ def empirical_model(counts: Counts, gamma: float) -> MDP:
     )
 
 
+def empirical_model(counts: Counts, gamma: float) -> MDP:
+    """`observed_model`, in which a step into a dead end terminates and collects its value."""
+    model = observed_model(counts, gamma)
+    stuck = ~counts.visits.any(axis=1)[counts.successors] & ~counts.terminated
+    if not stuck.any():
+        return model
+    values = stuck * model.probabilities * _idle_values(counts, gamma)[counts.successors]
+    rewards = model.expected_rewards + gamma * counts.per_pair(values)
+    return replace(model, terminated=model.terminated | stuck, expected_rewards=rewards)
+
+
 def _idle_values(counts: Counts, gamma: float) -> Floats:
-    """0, except in the states that were reached, could have acted and never did."""
+    """0, except in the states that were reached and have actions, of which none was tried."""
     dead = np.zeros(counts.n_states, bool)
     dead[counts.successors[~counts.terminated]] = True
     dead &= counts.available.any(axis=1) & ~counts.visits.any(axis=1)
     return dead * (dead_end_value(counts, gamma) if dead.any() else 0.0) + 0.0
 
 
-def solve_empirical(counts: Counts, model: MDP) -> EmpiricalSolution:
+def solve_empirical(counts: Counts, model: MDP, guess: Floats | None = None) -> EmpiricalSolution:
+    """The optimum of a model that was made from these counts."""
     acting = model.available.any(axis=1)
     idle = np.zeros(counts.n_states) if acting.all() else _idle_values(counts, model.gamma)
     if not acting.any():
         return EmpiricalSolution(
             np.full(model.available.shape, -np.inf), idle, np.full(counts.n_states, -1)
         )
-    tolerance = 1e-9 * (float(np.abs(model.expected_rewards).max()) or 1.0)
+    tolerance = default_tolerance(counts.reward_means)
     try:
-        best = solve(model, tolerance)
+        best = optimum(model, tolerance, guess, proved=False)
     except ValueError:
         if model.gamma < 1:
             raise
-        best = solve(_with_exits(counts, model), tolerance)
+        best = optimum(_with_exits(counts, model), tolerance, guess, proved=False)
     return EmpiricalSolution(best.q, np.where(acting, best.v, idle), best.policy)
 
 
@@ -110,8 +129,6 @@ def _with_exits(counts: Counts, model: MDP) -> MDP:
 
     A pair on such a loop, seen n times, leads to a dead end with probability 1 / (n + 1).
     """
-    from retroq.exact.graph import Graph  # SciPy is slow to import.
-
     system = System.of(model)
     graph = Graph(system)
     trapped = graph.depths(graph.having(system.endings > 0))[system.owners] < 0

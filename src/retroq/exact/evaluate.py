@@ -1,20 +1,27 @@
 """The exact value of a given policy."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from retroq.arrays import Bools, Floats, Ints, indices, numbers, offsets_of, sums_over
-from retroq.compiled import kernel
-from retroq.exact.linear import DENSE, chain_values
-from retroq.exact.refinement import answer
-from retroq.exact.system import STOP, System
+from retroq.arrays import Bools, Floats, Ints, indices, numbers
+from retroq.exact.graph import Graph, reached
+from retroq.exact.iteration import answer
+from retroq.exact.linear import DENSE, chain_values, loop_totals
+from retroq.exact.system import STOP, System, reward_scale
 from retroq.problems.mdp import MDP
 from retroq.problems.outcomes import SUM_TOLERANCE
 
 _TOLERANCE = 1e-9
 _WORST = 1e-6
 """Values that cannot be proved this close, relative to the largest, are refused."""
+_MOST_SQUARED = 1200
+"""The most states whose dense transition matrix is raised to a power."""
+_STEP_OVERHEAD = 3000
+_MOST_WORK = 2 * 10**9
+"""The cost of calling for one step, and the most for all steps, in outcomes read."""
 
 
 def evaluate(mdp: MDP, policy: Any) -> Floats:
@@ -23,19 +30,81 @@ def evaluate(mdp: MDP, policy: Any) -> Floats:
     At γ = 1 a loop that is never left is worth 0 if it pays nothing, and otherwise ±inf. A total
     that is undefined, as where rewards cancel around such a loop, raises ValueError.
     """
+    chain = _chain_of(mdp, policy)
+    return _finite_values(chain) if mdp.gamma < 1 else _totals(mdp, chain)
+
+
+def episode_return(mdp: MDP, policy: Any) -> float | None:
+    """The mean undiscounted return from the start, within the model's time limit.
+
+    With no limit it is the total, which may be infinite, or None where that is undefined. It is
+    also None for a huge limit on a large random chain that neither ends nor settles in time.
+    """
+    chain = _chain_of(replace(mdp, gamma=1.0), policy)
+    met = reached(chain, mdp.start > 0)
+    if mdp.time_limit is None:
+        try:
+            totals = _totals(mdp, chain.take(np.where(met, chain.owners, STOP)))[mdp.start > 0]
+        except ValueError:
+            return None
+        with np.errstate(invalid="ignore"):  # Endless gains from one start, and costs from another.
+            total = float(np.sum(mdp.start[mdp.start > 0] * totals))
+        return None if math.isnan(total) else total
+    chain = chain.take(np.flatnonzero(met))
+    chain = replace(chain, successors=(np.cumsum(met) - 1)[chain.successors])
+    start, limit = mdp.start[met], mdp.time_limit
+    is_small, step = chain.size <= _MOST_SQUARED, chain.reads + _STEP_OVERHEAD
+    squaring = math.log2(limit) * (chain.size**3 / 50 if is_small else 30 * step)
+    if (is_small or chain.is_deterministic) and squaring < limit * step:
+        return _return_by_squaring(chain, start, limit)
+    return _return_by_steps(chain, start, limit, max(int(_MOST_WORK / step), 1000))
+
+
+def _return_by_steps(chain: System, here: Floats, limit: int, most: int) -> float | None:
+    """Carry the state distribution forward, until the limit or until it no longer changes."""
+    total, sizes = 0.0, np.diff(chain.offsets)
+    for left in range(limit, max(limit - most, 0), -1):
+        reward = float(np.sum(here * chain.rewards))
+        onward = np.bincount(chain.successors, np.repeat(here, sizes) * chain.weights, chain.size)
+        if np.abs(onward - here).sum() <= 1e-15 * here.sum() or here.sum() * left < 1e-30:
+            return total + left * reward
+        total, here = total + reward, onward.astype(np.float64, copy=False)
+    return total if limit <= most else None
+
+
+def _return_by_squaring(chain: System, here: Floats, limit: int) -> float:
+    """Take 1, 2, 4, … steps at once, by the binary digits of the limit."""
+    rewards, endings, total = chain.rewards, chain.endings, 0.0
+    if is_dense := chain.size <= _MOST_SQUARED:
+        moves = np.zeros((chain.size, chain.size))
+        origins = np.repeat(chain.owners, np.diff(chain.offsets))
+        np.add.at(moves, (origins, chain.successors), chain.weights)
+    else:
+        moves = chain.matrix()
+    while True:
+        if limit & 1:
+            total, here = total + float(here @ rewards), here @ moves
+        if not (limit := limit >> 1):
+            return total
+        rewards, endings = rewards + moves @ rewards, endings + moves @ endings
+        moves = moves @ moves
+        if is_dense:  # Each squaring would double the rounding in a row's sum.
+            moves /= (moves.sum(axis=1) + endings)[:, None]
+            moves[moves < 1e-150] = 0  # Subnormal products are slow.
+
+
+def _chain_of(mdp: MDP, policy: Any) -> System:
     if isinstance(policy, list | tuple) and all(isinstance(action, str) for action in policy):
         policy = [mdp.actions.index(action) for action in policy]
     system, given = System.of(mdp), numbers("policy", policy)
-    if given.shape == (mdp.n_states,):
-        chain = _chain_of_actions(mdp, system, given)
-    elif given.shape == mdp.available.shape:
-        chain = _chain_of_probabilities(mdp, system, given)
-    else:
-        raise ValueError(
-            f"policy must be {mdp.n_states} action indices, or probabilities of shape "
-            f"{mdp.available.shape}, but has shape {given.shape}"
-        )
-    return _finite_values(chain) if mdp.gamma < 1 else _totals(mdp, chain)
+    if given.shape == mdp.available.shape:
+        return _chain_of_probabilities(mdp, system, given)
+    if given.shape in ((mdp.n_states,), (mdp.n_states, 1)):
+        return _chain_of_actions(mdp, system, given.ravel())
+    raise ValueError(
+        f"policy must be {mdp.n_states} action indices, or probabilities of shape "
+        f"{mdp.available.shape}, but has shape {given.shape}"
+    )
 
 
 def moot_states(mdp: MDP, system: System) -> Bools:
@@ -73,22 +142,8 @@ def _chain_of_probabilities(mdp: MDP, system: System, given: Floats) -> System:
             f"state {mdp.states[state]!r}: the policy's probabilities must be at least 0 and sum "
             f"to 1, not {np.array2string(chances[state], threshold=8)}"
         )
-    rows = np.flatnonzero(chances)
-    _check_available(mdp, system, rows)
-    first = offsets_of(np.count_nonzero(chances, axis=1))
-    used, shares = system.take(rows, first), (chances / sums[:, None]).ravel()[rows]
-    rewards = sums_over(first, shares * used.rewards)
-    if mdp.gamma == 1:  # Rounding must not turn a fair gamble into a rewarding loop.
-        rewards[np.abs(rewards) <= 1e-15 * sums_over(first, shares * np.abs(used.rewards))] = 0
-    return System(
-        np.arange(mdp.n_states + 1),
-        used.offsets[first],
-        used.successors,
-        used.weights * np.repeat(shares, np.diff(used.offsets)),
-        sums_over(first, shares * used.endings),
-        rewards,
-        mdp.gamma,
-    )
+    _check_available(mdp, system, np.flatnonzero(chances))
+    return system.mixed((chances / sums[:, None]).ravel())
 
 
 def _check_available(mdp: MDP, system: System, pairs: Ints) -> None:
@@ -104,7 +159,7 @@ def _finite_values(chain: System) -> Floats:
     if chain.size <= DENSE:  # Elimination is accurate whatever the chain, and needs no proof.
         values, bound = chain_values(chain, np.zeros(chain.size), 0.0)[0], 0.0
     else:
-        tolerance = _TOLERANCE * min(1.0, float(np.abs(chain.rewards).max()))
+        tolerance = _TOLERANCE * min(1.0, reward_scale(chain.rewards))
         found = answer(chain, np.arange(chain.size), np.zeros(chain.size), tolerance)
         values, bound = found.values, found.bound
     if not bound <= _WORST * max(np.abs(values).max(), np.abs(chain.rewards).max()) < np.inf:
@@ -115,9 +170,10 @@ def _finite_values(chain: System) -> Floats:
 
 
 def _totals(mdp: MDP, chain: System) -> Floats:
-    from retroq.exact.endless import loop_totals  # SciPy is slow to import.
-    from retroq.exact.graph import Graph
-
+    if chain.size <= DENSE:  # Elimination shows whether every state ends, with no need for SciPy.
+        values = chain_values(chain, np.zeros(chain.size), 0.0)[0]
+        if np.isfinite(values).all():
+            return values
     graph = Graph(chain)
     if graph.depths(chain.endings > 0).min() >= 0:
         return _finite_values(chain)
@@ -135,11 +191,7 @@ def _totals(mdp: MDP, chain: System) -> Floats:
 
 def reachable(mdp: MDP) -> Bools:
     """(S,): whether some policy reaches the state from the start."""
-    reached = mdp.start > 0
-    stack = np.resize(np.flatnonzero(reached), mdp.n_states)
-    firsts = mdp.offsets[:: mdp.n_actions].copy()
-    _spread(firsts, mdp.successors, mdp.terminated, reached, stack, int(reached.sum()))
-    return reached
+    return reached(System.of(mdp), mdp.start > 0)
 
 
 def where_reachable(mdp: MDP, q: Floats) -> Floats:
@@ -154,17 +206,3 @@ def largest_errors(tables: Floats, best: Floats) -> Floats:
     errors = np.abs(tables, out=tables).reshape(len(tables), -1)
     errors[~np.isfinite(errors)] = 0
     return errors.max(axis=1)
-
-
-@kernel
-def _spread(
-    firsts: Ints, successors: Ints, terminated: Bools, reached: Bools, stack: Ints, size: int
-) -> None:
-    while size:
-        size -= 1
-        state = stack[size]
-        for outcome in range(firsts[state], firsts[state + 1]):
-            if not (terminated[outcome] or reached[successors[outcome]]):
-                reached[successors[outcome]] = True
-                stack[size] = successors[outcome]
-                size += 1

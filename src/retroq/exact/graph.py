@@ -1,15 +1,34 @@
-"""Where a system can go, whatever the probabilities. Sets of rows and of states are masks."""
+"""Where a system can go, whatever the probabilities. Sets of rows and of states are masks.
+
+SciPy is slow to import, so only the methods that use it do so. `reached` needs none.
+"""
 
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from retroq.arrays import Bools, Ints
 from retroq.exact import kernels
 from retroq.exact.system import System
+
+
+def reached(system: System, origins: Bools) -> Bools:
+    """The states to which some path leads from the origins."""
+    size, successors = system.size, system.successors
+    edges = system.offsets[system.first], successors, np.arange(size)
+    return _search(edges, origins, np.ones(size, bool), np.ones(size, np.int64)) >= 0
+
+
+def _search(edges: tuple[Ints, Ints, Ints], seeds: Bools, usable: Bools, needed: Ints) -> Ints:
+    """Each state's depth in `kernels.search`, or -1 if it is never found."""
+    queue, depths = np.empty(len(seeds), np.int64), seeds - np.int64(1)
+    end = int(np.count_nonzero(seeds))
+    queue[:end], needed[seeds] = np.flatnonzero(seeds), 0
+    listed = edges[1].view()
+    listed.setflags(write=False)  # As a model's arrays are, so that one compiled version serves.
+    kernels.search((edges[0], listed, edges[2]), usable, needed, queue, depths, end)
+    return depths
 
 
 class Graph:
@@ -19,10 +38,12 @@ class Graph:
     @cached_property
     def _entries(self) -> tuple[Ints, Ints, Ints]:
         """For each state the rows that enter it, and each row's owner."""
+        from scipy.sparse import csr_array
+
         system = self.system
         marks = np.ones(len(system.successors), bool)
         shape = len(system.rewards), system.size
-        entering = sparse.csr_array((marks, system.successors, system.offsets), shape).tocsc()
+        entering = csr_array((marks, system.successors, system.offsets), shape).tocsc()
         return entering.indptr.astype(np.int64), entering.indices.astype(np.int32), system.owners
 
     @cached_property
@@ -40,24 +61,17 @@ class Graph:
     def _count(self, rows: Bools) -> Ints:
         return np.bincount(self.system.owners[rows], minlength=self.system.size)
 
-    def _spread(self, seeds: Bools, rows: Bools, needed: Ints) -> Ints:
-        queue, depths = np.empty(len(seeds), np.int64), seeds - np.int64(1)
-        end = int(np.count_nonzero(seeds))
-        queue[:end], needed[seeds] = np.flatnonzero(seeds), 0
-        kernels.spread(self._entries, rows, needed, queue, depths, end)
-        return depths
-
     def depths(self, targets: Bools, rows: Bools | None = None) -> Ints:
         """The fewest steps, by these rows and with luck, to a target; -1 if there is no way."""
         if targets.all() or not targets.any():
             return targets - np.int64(1)
         rows = np.isfinite(self.system.rewards) if rows is None else rows.copy()
-        return self._spread(targets, rows, np.ones(len(targets), np.int64))
+        return _search(self._entries, targets, rows, np.ones(len(targets), np.int64))
 
     def avoiding(self, states: Bools, rows: Bools) -> Bools:
         """Those of the rows that can keep clear of these states for ever."""
         rows = rows & ~states[self.system.owners]
-        self._spread(states, rows, self._count(rows))
+        _search(self._entries, states, rows, self._count(rows))
         return rows
 
     def towards(self, exits: Bools, rows: Bools) -> tuple[Ints, Bools]:
@@ -86,16 +100,20 @@ class Graph:
 
     def components(self, rows: Bools | None = None) -> Ints:
         """A label for each state, shared by those that can reach each other by these rows."""
+        from scipy.sparse.csgraph import connected_components
+
         return connected_components(self.links(rows), connection="strong")[1]
 
     def links(self, rows: Bools | None = None) -> Any:
         """The (S, S) pattern of the moves to other states."""
+        from scipy.sparse import csr_array
+
         system = self.system
         keep = self._origins != system.successors
         if rows is not None:
             keep &= np.repeat(rows, np.diff(system.offsets))
         ends = self._origins[keep], system.successors[keep]
-        return sparse.csr_array((np.ones(len(ends[0])), ends), (system.size, system.size))
+        return csr_array((np.ones(len(ends[0])), ends), (system.size, system.size))
 
     def loops(self, rows: Bools) -> tuple[Bools, Ints]:
         """Those of the rows that can be taken again and again for ever, and `components` of them.

@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints
-from retroq.compiled import inlined, kernel
+from retroq.compiled import inlined, kernel, signed, unsigned
 from retroq.intrinsics import prefetch
 
 Packed: TypeAlias = tuple[Ints, Ints, Ints, Floats, Floats, Floats, float]
 """The fields of a `System`, in order."""
+Factors: TypeAlias = tuple[Floats, Floats, Ints]
+"""The work space of an elimination: see `new_factors`."""
 
 ROUNDOFF = 2.0**-53
 NEARLY_ONE = 1 - 1e-13
@@ -116,27 +118,27 @@ def improve(
 ) -> float:
     """Make the policy, whose chain is given, greedy. Returns the largest Bellman residual.
 
-    `ceilings + rise` bounds each row's value from above, so that most rows need not be read.
+    `bounds + rise` bounds each row's value from above, so that most rows need not be read.
     """
-    first, (ceilings, best, rivals) = system[0], scratch
+    first, (bounds, best, candidates) = system[0], scratch
     count = 0
     for state in range(len(values)):
         held = best[state] = _backup(chain, state, values)
-        ceilings[policy[state]] = -np.inf
+        bounds[policy[state]] = -np.inf
         for row in range(first[state], first[state + 1]):
-            ceilings[np.uint64(row)] += rise
-            rivals[np.uint64(count)] = row
-            count += ceilings[np.uint64(row)] > held
-        ceilings[policy[state]] = held
+            bounds[np.uint64(row)] += rise
+            candidates[np.uint64(count)] = row
+            count += bounds[np.uint64(row)] > held
+        bounds[policy[state]] = held
     for index in range(count):
-        _look_ahead(system, rivals, index, count)
-        ceilings[rivals[index]] = _backup(system, rivals[index], values)
+        _look_ahead(system, candidates, index, count)
+        bounds[candidates[index]] = _backup(system, candidates[index], values)
     state, worst = 0, 0.0
     for index in range(count):
-        while first[state + 1] <= rivals[index]:
+        while first[state + 1] <= candidates[index]:
             state += 1
-        if ceilings[rivals[index]] > best[state]:
-            best[state], policy[state] = ceilings[rivals[index]], rivals[index]
+        if bounds[candidates[index]] > best[state]:
+            best[state], policy[state] = bounds[candidates[index]], candidates[index]
     for state in range(len(values)):
         worst = max(worst, abs(best[state] - values[state]))
     return worst
@@ -188,10 +190,10 @@ def advantages(system: Packed, values: Floats, out: Floats, errors: Floats) -> f
     highest = -np.inf
     for state in range(len(values)):
         own = values[state]
-        for signed in range(first[state], first[state + 1]):
-            row = np.uint64(signed)
+        for index in range(first[state], first[state + 1]):
+            row = np.uint64(index)
             total, size, coarse, fine = 0.0, 0.0, 1.0, 0.0
-            for at in _outcomes(offsets, signed):
+            for at in _outcomes(offsets, index):
                 term = weights[at] * (values[np.uint32(successors[at])] - own)
                 total += term
                 size += abs(term)
@@ -199,46 +201,96 @@ def advantages(system: Packed, values: Floats, out: Floats, errors: Floats) -> f
             lost = own * (1.0 - gamma + gamma * (coarse + fine if gamma < 1 else endings[row]))
             out[row] = rewards[row] + (gamma * total - lost)
             if rewards[row] > -np.inf:
-                terms = offsets[signed + 1] - offsets[row] + 6.0
+                terms = offsets[index + 1] - offsets[row] + 6.0
                 size += abs(lost) + terms * ROUNDOFF * abs(own)
                 errors[row] += ROUNDOFF * (terms * size + abs(out[row]))
                 highest = max(highest, out[row] + errors[row])
     return highest
 
 
+def new_factors(size: int) -> Factors:
+    """A matrix, four vectors (a work row, leaks, gains and values) and where each row ends.
+
+    The matrix gets the pivots on its diagonal, the reduced rows above it, and below it the
+    multipliers that are not 0.
+    """
+    return np.empty((size, size)), np.zeros((4, size)), np.empty(size, np.int64)
+
+
 @kernel
-def eliminate(chain: Packed, matrix: Floats, values: Floats) -> None:
-    """Solve a chain in a zeroed (S, S + 2) matrix, whose last columns are leak and reward.
+def eliminate(chain: Packed, factors: Factors) -> None:
+    """Solve a chain by Gaussian elimination. The values are NaN or infinite if it may never end.
 
     As in the method of Grassmann, Taksar and Heyman, pivots are sums and never differences, so
     the result is accurate however long episodes last.
     """
-    _, offsets, successors, weights, endings, rewards, gamma = chain
-    size = len(values)
-    for state in range(size):
-        coarse, fine = 1.0, 0.0
-        for at in _outcomes(offsets, state):
-            matrix[state, successors[at]] += gamma * weights[at]
-            coarse, fine = _less(coarse, fine, weights[at])
-        ending = coarse + fine if gamma < NEARLY_ONE else endings[state]
-        matrix[state, size] = 1.0 - gamma + gamma * ending
-        matrix[state, size + 1] = rewards[state]
-    for state in range(size):
-        row = matrix[state]
-        for earlier in range(state):
-            if row[earlier] != 0:
-                share, solved = row[earlier], matrix[earlier]
-                for column in range(np.uint64(earlier + 1), np.uint64(size + 2)):
-                    row[column] += share * solved[column]
-        leaving = 0.0
-        for column in range(state + 1, size + 1):
-            leaving += row[np.uint64(column)]
-        for column in range(state + 1, size + 2):
-            row[np.uint64(column)] /= leaving
-    for state in range(size - 1, -1, -1):
-        total = matrix[state, size + 1]
-        for column in range(state + 1, size):
-            total += matrix[state, np.uint64(column)] * values[np.uint64(column)]
+    for state in range(len(factors[2])):
+        _reduce(chain, state, state, factors)
+    _substitute(factors)
+
+
+@kernel
+def start_values(
+    system: Packed, start: Floats, policies: Ints, found: Floats, factors: Factors
+) -> None:
+    """`eliminate` for each policy's value from the start, unless it repeats the one before."""
+    values, size = factors[1][3], len(start)
+    for index in range(len(policies)):
+        changed = index == 0
+        for state in range(size):
+            changed |= policies[index, state] != policies[index - 1, state]
+        if not changed:
+            found[index] = found[index - 1]
+            continue
+        for state in range(size):
+            _reduce(system, system[0][state] + max(policies[index, state], 0), state, factors)
+        _substitute(factors)
+        total = 0.0
+        for state in range(size):
+            total += start[state] * values[state]
+        found[index] = total
+
+
+@inlined
+def _reduce(system: Packed, pair: int, state: int, factors: Factors) -> None:
+    """Express a state's value by those of later states, touching only the band that it reaches."""
+    _, offsets, successors, weights, endings, rewards, gamma = system
+    matrix, vectors, ends = factors
+    row, leaks, gains = vectors[0], vectors[1], vectors[2]
+    first, end, coarse, fine = state, state + 1, 1.0, 0.0
+    for at in _outcomes(offsets, pair):
+        successor = signed(successors[at])
+        row[unsigned(successor)] += gamma * weights[at]
+        first, end = min(first, successor), max(end, successor + 1)
+        coarse, fine = _less(coarse, fine, weights[at])
+    ending = coarse + fine if gamma < NEARLY_ONE else endings[pair]
+    leak, gain = 1.0 - gamma + gamma * ending, rewards[pair]
+    for earlier in range(unsigned(first), unsigned(state)):
+        share = row[earlier]
+        if share != 0:
+            for column in range(unsigned(signed(earlier) + 1), unsigned(ends[earlier])):
+                row[column] += share * matrix[earlier, column]
+            leak, gain = leak + share * leaks[earlier], gain + share * gains[earlier]
+            matrix[unsigned(state), earlier], row[earlier] = share, 0.0
+            end = max(end, ends[earlier])
+    row[state] = pivot = 0.0
+    for column in range(unsigned(state + 1), unsigned(end)):
+        pivot += row[column]
+    pivot += leak
+    for column in range(unsigned(state + 1), unsigned(end)):
+        matrix[unsigned(state), column], row[column] = row[column] / pivot, 0.0
+    matrix[unsigned(state), unsigned(state)] = pivot
+    leaks[state], gains[state], ends[state] = leak / pivot, gain / pivot, end
+
+
+@inlined
+def _substitute(factors: Factors) -> None:
+    matrix, vectors, ends = factors
+    values = vectors[3]
+    for state in range(len(values) - 1, -1, -1):
+        total = vectors[2, state]
+        for later in range(unsigned(state + 1), unsigned(ends[state])):
+            total += matrix[unsigned(state), later] * values[later]
         values[state] = total
 
 
@@ -268,27 +320,27 @@ def unwind(chain: Packed, order: Ints, known: Bools, values: Floats) -> None:
 
 
 @kernel
-def spread(
-    entries: tuple[Ints, Ints, Ints], rows: Bools, needed: Ints, queue: Ints, depths: Ints, end: int
+def search(
+    edges: tuple[Ints, Ints, Ints], usable: Bools, needed: Ints, queue: Ints, depths: Ints, end: int
 ) -> None:
-    """Search backwards from `queue[:end]`.
+    """Breadth-first search from `queue[:end]`, by each node's edges and each edge's target.
 
-    Each row that enters a queued state is struck from `rows`. Its owner joins the queue once it
-    has lost `needed` rows.
+    An edge is struck from `usable` when it is followed. Its target joins the queue once `needed`
+    edges have led to it.
     """
-    offsets, sources, owners = entries
+    offsets, listed, targets = edges
     done = 0
     while done < end:
-        state = queue[done]
+        node = queue[done]
         done += 1
-        for at in range(offsets[state], offsets[state + 1]):
-            row = sources[at]
-            if rows[row]:
-                rows[row] = False
-                owner = owners[row]
-                needed[owner] -= 1
-                if needed[owner] == 0:
-                    queue[end], depths[owner] = owner, depths[state] + 1
+        for at in range(offsets[node], offsets[node + 1]):
+            edge = listed[at]
+            if usable[edge]:
+                usable[edge] = False
+                target = targets[edge]
+                needed[target] -= 1
+                if needed[target] == 0:
+                    queue[end], depths[target] = target, depths[node] + 1
                     end += 1
 
 

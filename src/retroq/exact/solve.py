@@ -1,21 +1,17 @@
 """The optimal values and policy of a model, with a proved bound on their error."""
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from retroq.arrays import Bools, Floats, Ints
+from retroq.arrays import Bools, Floats, Ints, offsets_of
 from retroq.checks import number
-from retroq.exact.iteration import RewardingLoop
+from retroq.exact.graph import Graph
+from retroq.exact.iteration import Answer, RewardingLoop, answer
 from retroq.exact.kernels import NEARLY_ONE, ROUNDOFF
-from retroq.exact.refinement import Answer, answer
-from retroq.exact.system import System, reward_errors
+from retroq.exact.system import STOP, System, reward_errors, reward_scale
 from retroq.problems.mdp import MDP
-
-if TYPE_CHECKING:
-    from retroq.exact.episodic import Episodic
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +30,31 @@ class Solution:
     """
 
 
-def solve(mdp: MDP, tolerance: float = 1e-8) -> Solution:
-    """Solve a model to within `tolerance`.
+def solve(mdp: MDP, tolerance: float | None = None) -> Solution:
+    """Solve a model to within `tolerance`: by default 1e-8, times the rewards' range if below 1.
 
     Of equally good actions the policy takes the first, or at γ = 1 the first that heads for the
     end of the episode. At γ = 1 a model is refused unless its optimal value is finite.
     """
-    system = System.of(mdp)
-    tolerance = number("tolerance", tolerance, 0, strict=True)
-    found, episodic = _answer(mdp, system, tolerance)
+    if tolerance is not None:
+        tolerance = number("tolerance", tolerance, 0, strict=True)
+    return optimum(mdp, tolerance)
+
+
+def default_tolerance(rewards: Floats) -> float:
+    return 1e-8 * min(reward_scale(rewards), 1.0)
+
+
+def optimum(
+    mdp: MDP, tolerance: float | None, guess: Floats | None = None, proved: bool = True
+) -> Solution:
+    """`solve`, from a guess at the values. Unless `proved`, `error_bound` is inf at γ = 1."""
+    system, rewards = System.of(mdp), mdp.expected_rewards
+    if tolerance is None:
+        tolerance = default_tolerance(rewards if mdp.available.all() else rewards[mdp.available])
+    if guess is not None:
+        guess = np.where(np.isfinite(guess), guess, 0.0)
+    found, episodic = _answer(mdp, system, tolerance, guess, proved)
     if math.isnan(found.advantages.max()):
         raise ValueError("episodes last too long to solve in floating point: use a lower gamma")
     rows = system.argbest(found.advantages)
@@ -84,21 +96,99 @@ def _first(system: System, found: Answer, rows: Ints, tied: Bools) -> Ints:
     return system.first[:-1] + tied.argmax(axis=1)
 
 
-def _answer(mdp: MDP, system: System, tolerance: float) -> tuple[Answer, "Episodic | None"]:
+def _answer(
+    mdp: MDP, system: System, tolerance: float, guess: Floats | None, proved: bool
+) -> tuple[Answer, "_Episodic | None"]:
+    errors = reward_errors(mdp)
     if mdp.gamma < 1:
-        return answer(system, system.argbest(system.rewards), reward_errors(mdp), tolerance), None
-    from retroq.exact.episodic import Episodic  # SciPy is slow to import.
-
+        return answer(system, system.argbest(system.rewards), errors, tolerance, guess), None
     try:
-        problem = Episodic(system)
-        if (lost := problem.doomed & (mdp.start > 0)).any():
+        problem = _Episodic(system)
+        if (lost := problem.trapped & (mdp.start > 0)).any():
             raise ValueError(
                 f"at gamma=1 the value of state {mdp.states[int(lost.argmax())]!r} is not finite: "
                 "every policy may loop for ever at a cost. Use a gamma below 1, or end episodes"
             )
-        return problem.lifted(problem.answer(reward_errors(mdp), tolerance)), problem
+        return problem.lifted(problem.answer(errors, tolerance, guess, proved)), problem
     except RewardingLoop as loop:
         raise ValueError(
             f"at gamma=1 the value of state {mdp.states[loop.state]!r} is not finite: a loop "
             "there collects reward for ever. Use a gamma below 1, or end episodes"
         ) from None
+
+
+class _Episodic:
+    """A system at γ = 1, where a policy may loop for ever.
+
+    A set of states that one can roam for no reward is merged into one state, with an added row for
+    staying there. What is left has a single solution, unless a loop is rewarding.
+    """
+
+    def __init__(self, system: System) -> None:
+        self.graph = graph = Graph(system)
+        self.free, labels = graph.loops(system.rewards == 0)
+        """The rows that roam for no reward."""
+        self.labels = labels.astype(np.int32)
+        exits = self.free | (system.endings > 0)
+        self.safe = graph.towards(exits, np.isfinite(system.rewards))[1]
+        """The rows that never risk paying for ever."""
+        self.trapped = ~graph.having(self.safe)
+        self._refuse_endless_gains()
+        self.rows, self.merged = self._merge()
+        """The row behind each row of the merged system."""
+
+    def _refuse_endless_gains(self) -> None:
+        """Refuse gains on a loop with no cost or no way out. The search finds any others."""
+        system = self.graph.system
+        gains = (system.rewards > 0) & (system.endings == 0)
+        for rows in (system.rewards >= 0, self.trapped[system.owners] & (system.rewards > -np.inf)):
+            if np.any(gains & rows) and (endless := gains & self.graph.loops(rows)[0]).any():
+                raise RewardingLoop(int(system.owners[endless.argmax()]))
+
+    def _merge(self) -> tuple[Ints, System]:
+        system = self.graph.system
+        kept = np.flatnonzero(self.safe & ~self.free)
+        stopping = np.unique(self.labels[self.graph.having(self.free) | self.trapped])
+        owners = np.concatenate((self.labels[system.owners[kept]], stopping))
+        rows = np.concatenate((kept, np.full(len(stopping), STOP)))
+        rows = rows[np.argsort(owners, kind="stable")]
+        merged = system.take(rows, offsets_of(np.bincount(owners)))
+        return rows, replace(merged, successors=self.labels[merged.successors])
+
+    def answer(
+        self, errors: Floats, tolerance: float, guess: Floats | None, proved: bool
+    ) -> Answer:
+        """The answer for the merged system."""
+        merged = self.merged
+        first = Graph(merged).towards(merged.endings > 0, np.ones(len(self.rows), bool))[0]
+        errors = np.where(self.rows == STOP, 0, errors[self.rows])
+        if guess is not None:
+            guess = guess[np.unique(self.labels, return_index=True)[1]]
+        try:
+            return answer(merged, first, errors, tolerance, guess, proved)
+        except RewardingLoop as loop:
+            raise RewardingLoop(int(np.argmax(self.labels == loop.state))) from None
+
+    def lifted(self, found: Answer) -> Answer:
+        """The answer in the states and rows of the model, but for the policy."""
+        real = self.rows != STOP
+        advantages, errors = np.where(self.free, 0.0, -np.inf), np.zeros(len(self.free))
+        advantages[self.rows[real]] = found.advantages[real]
+        errors[self.rows[real]] = found.errors[real]
+        values = np.where(self.trapped, -np.inf, found.values[self.labels])
+        return found._replace(values=values, advantages=advantages, errors=errors)
+
+    def policy(self, found: Answer, tied: Bools) -> Ints:
+        """A policy of best rows that ends the episode wherever that loses nothing."""
+        graph, system = self.graph, self.graph.system
+        chosen = self.rows[found.policy]
+        best = tied | self.free
+        best[chosen[chosen != STOP]] = True
+        best &= self.safe
+        policy, rows = graph.towards(system.endings > 0, best)
+        if (ends := graph.having(rows)).all():
+            return policy
+        stays = self.free & (chosen == STOP)[self.labels][system.owners]
+        lasting = graph.towards(stays | (system.endings > 0), best)[0]
+        anything = system.argbest(system.rewards)
+        return np.where(ends, policy, np.where(self.trapped, anything, lasting))

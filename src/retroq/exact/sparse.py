@@ -1,15 +1,16 @@
-"""Large chains that mix slowly: Krylov iteration, or sparse LU where that will cost less."""
+"""Large chains that mix slowly: Krylov iteration, or sparse LU where that will cost less.
 
-import ctypes
+SciPy is slow to import, so only the functions that use it do so.
+"""
+
 import math
-import threading
+import pickle
+import subprocess
+import sys
 from collections.abc import Callable
-from concurrent.futures import Future
+from functools import partial
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
-from scipy.sparse.linalg import LinearOperator, lgmres, splu
 
 from retroq.arrays import Floats, Ints
 from retroq.exact import kernels
@@ -22,6 +23,17 @@ _PATIENCE = 30
 """Cycles without halving the residual, after which iteration has failed."""
 _WIDEST = 8_000
 """LU fills a dense block about as wide as the graph, which must fit in memory."""
+_LONG_READS, _LONG_WIDTH = 3e6, 2_500
+"""The size and the width from which LU can take seconds."""
+_CHILD = """
+import pickle, sys
+sys.path[:] = pickle.load(sys.stdin.buffer)
+factorise, rewards = pickle.load(sys.stdin.buffer)
+try:
+    pickle.dump(factorise().solve(rewards), sys.stdout.buffer)
+except Exception as error:
+    pickle.dump(error, sys.stdout.buffer)
+"""
 
 
 def sparse_values(chain: System, guess: Floats, goal: float) -> tuple[Floats, float]:
@@ -38,7 +50,7 @@ def sparse_values(chain: System, guess: Floats, goal: float) -> tuple[Floats, fl
     directions: list[tuple[Floats, Floats]] = []
     while (enough := max(goal, chain.noise(values))) < history[-1]:
         if cycle * _cycles_needed(history, enough) > direct:
-            exact = _interruptible(lambda: _factorised(chain, has_hubs))
+            exact = _factorised(chain, has_hubs, reads > _LONG_READS or width > _LONG_WIDTH)
             return exact if np.isfinite(exact).all() else values, direct
         if len(history) > _PATIENCE and not history[-1] < history[-_PATIENCE] / 2:
             break
@@ -78,15 +90,58 @@ def _correction(
         return after - before
 
     unpaid = chain.paying(np.zeros(chain.size))
-    operator = LinearOperator((chain.size,) * 2, lambda x: -change(unpaid, x), dtype=np.float64)
-    residual = change(chain, values)
-    return lgmres(
-        operator, residual, rtol=0, atol=goal / 2, maxiter=1, inner_m=_CYCLE, outer_v=directions
-    )[0]
+    return krylov_cycle(lambda x: -change(unpaid, x), change(chain, values), goal / 2, directions)
+
+
+def krylov_cycle(
+    apply: Callable[[Floats], Floats],
+    residual: Floats,
+    goal: float,
+    directions: list[tuple[Floats, Floats]],
+) -> Floats:
+    """One cycle of LGMRES (Baker, Jessup and Manteuffel) towards `apply(x) = residual`.
+
+    `directions` holds the last three results with their images, and is kept up to date. SciPy's
+    version hands each small product to the threads of two BLAS libraries, which wait for each
+    other, and can then take ten times as long. `einsum` uses no BLAS.
+    """
+    steps = _CYCLE + len(directions)
+    basis, hessenberg = np.empty((steps + 1, len(residual))), np.zeros((steps + 1, steps))
+    wanted = np.zeros(steps + 1)
+    wanted[0] = _norm(residual)
+    if not 0 < wanted[0] < math.inf:
+        return np.zeros(len(residual))
+    basis[0] = residual / wanted[0]
+    for step in range(steps):
+        image = apply(basis[step]) if step < _CYCLE else directions[step - _CYCLE][1]
+        known, column = basis[: step + 1], hessenberg[: step + 2, step]
+        column[:-1] = np.einsum("ij,j->i", known, image)
+        rest = image - np.einsum("i,ij->j", column[:-1], known)
+        column[-1] = _norm(rest)
+        if not math.isfinite(column[-1]):
+            return np.zeros(len(residual))
+        np.divide(rest, column[-1] or 1.0, out=basis[step + 1])
+        weights = np.linalg.lstsq(hessenberg[: step + 2, : step + 1], wanted[: step + 2])[0]
+        fitted = hessenberg[: step + 2, : step + 1] @ weights
+        if _norm(fitted - wanted[: step + 2]) <= max(goal, 1e-13 * wanted[0]):
+            break
+    result = np.einsum("i,ij->j", weights[:_CYCLE], basis[: min(step + 1, _CYCLE)])
+    for weight, (direction, _) in zip(weights[_CYCLE:], directions, strict=False):
+        result += weight * direction
+    if length := _norm(result):
+        image = np.einsum("i,ij->j", fitted / length, basis[: step + 2])
+        directions[:] = [*directions[-2:], (result / length, image)]
+    return result
+
+
+def _norm(vector: Floats) -> float:
+    return math.sqrt(np.einsum("i,i", vector, vector))
 
 
 def _width(graph: Graph) -> tuple[int, bool]:
     """An estimate of how many states it takes to cut the graph in two, and whether it has hubs."""
+    from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+
     links = graph.links()
     links = links + links.T
     plain = np.diff(links.indptr) <= 10 * math.sqrt(links.shape[0])
@@ -100,32 +155,27 @@ def _width(graph: Graph) -> tuple[int, bool]:
     return hubs + min(int(cycles), int((place[tails] - place[heads]).max())), hubs > 0
 
 
-def _factorised(chain: System, has_hubs: bool) -> Floats:
+def _factorised(chain: System, has_hubs: bool, is_long: bool) -> Floats:
+    """Nothing interrupts SuperLU, so a long call runs in a child process, which Ctrl-C ends."""
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
     origins = np.repeat(np.arange(chain.size), np.diff(chain.offsets))
     weights = np.where(chain.successors == origins, 0.0, chain.gamma * chain.weights)
     moves = sparse.csc_array((weights, (origins, chain.successors)), (chain.size,) * 2)
     matrix = sparse.diags_array(chain.leaks + chain.per_row(weights), format="csc") - moves
     # The diagonal dominates, so it needs no pivoting. Minimum degree is quadratic on hubs.
     ordering = "COLAMD" if has_hubs else "MMD_AT_PLUS_A"
+    factorise = partial(splu, matrix, ordering, 0.0, 1, 4, options={"SymmetricMode": True})
     try:
-        factors = splu(matrix, ordering, 0.0, 1, 4, options={"SymmetricMode": True})
+        if not is_long:
+            return factorise().solve(chain.rewards)
+        job = pickle.dumps(sys.path) + pickle.dumps((factorise, chain.rewards))
+        child = subprocess.run([sys.executable, "-Pc", _CHILD], input=job, capture_output=True)
+        if child.returncode:
+            raise MemoryError(f"the process that factorised {chain.size:,} states was killed")
+        if isinstance(result := pickle.loads(child.stdout), Exception):
+            raise result
     except RuntimeError:  # Singular in floating point.
         return np.full(chain.size, np.nan)
-    return factors.solve(chain.rewards)
-
-
-def _interruptible(job: Callable[[], Floats]) -> Floats:
-    """Wait for a long call into C from outside it, where Ctrl-C is heard."""
-    result: Future[Floats] = Future()
-
-    def work() -> None:
-        # SuperLU keeps its memory in the thread's state, and fails if an exit clears that early.
-        address = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_GetDict", ctypes.pythonapi))()
-        _held = ctypes.cast(address, ctypes.py_object).value
-        try:
-            result.set_result(job())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return result.result()
+    return result

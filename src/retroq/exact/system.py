@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,6 +32,15 @@ class System:
     """Each row's chance to end the episode, which is what its weights lack of 1."""
     rewards: Floats
     gamma: float
+
+    @classmethod
+    def chain(cls, moves: Any, endings: Floats, rewards: Floats, gamma: float) -> "System":
+        """The chain of a SciPy CSR matrix."""
+        offsets = moves.indptr.astype(np.int64)
+        successors = moves.indices.astype(np.int32, copy=False)
+        return cls(
+            np.arange(len(offsets)), offsets, successors, moves.data, endings, rewards, gamma
+        )
 
     @classmethod
     def of(cls, mdp: MDP) -> "System":
@@ -90,6 +99,13 @@ class System:
         """Each row's chance to stop, discounting included."""
         return 1 - self.gamma + self.gamma * self.endings
 
+    def matrix(self) -> Any:
+        """The weights as a SciPy CSR matrix, which shares their arrays."""
+        from scipy.sparse import csr_array  # SciPy is slow to import.
+
+        shape = len(self.rewards), self.size
+        return csr_array((self.weights, self.successors, self.offsets), shape)
+
     def paying(self, rewards: Floats) -> "System":
         return replace(self, rewards=rewards)
 
@@ -125,6 +141,24 @@ class System:
         self.write_over(copy, slots, real)
         return copy
 
+    def mixed(self, shares: Floats) -> "System":
+        """The chain that takes each row with its share. It leaves out what the shares lack of 1."""
+        rows = np.flatnonzero(shares)
+        first = np.searchsorted(rows, self.first)
+        used, shares = self.take(rows, first), shares[rows]
+        rewards = sums_over(first, shares * used.rewards)
+        if self.gamma == 1:  # Rounding must not turn a fair gamble into a rewarding loop.
+            rewards[np.abs(rewards) <= 1e-15 * sums_over(first, shares * np.abs(used.rewards))] = 0
+        return System(
+            np.arange(self.size + 1),
+            used.offsets[first],
+            used.successors,
+            used.weights * np.repeat(shares, np.diff(used.offsets)),
+            sums_over(first, shares * used.endings),
+            rewards,
+            self.gamma,
+        )
+
     def write_over(self, copy: "System", slots: Ints, rows: Ints) -> bool:
         """Put rows in place of others in a system from `take`. It is spoilt if they do not fit."""
         arrays = copy.offsets, copy.successors, copy.weights, copy.endings, copy.rewards
@@ -136,6 +170,11 @@ class System:
         view.setflags(write=False)
         kernels.argbest(self.packed[0], view, rows)
         return rows
+
+    def greedy(self, values: Floats) -> Ints:
+        """The policy that is best if these are the values of the next states."""
+        onward = self.per_row(self.weights * values[self.successors])
+        return self.argbest(self.rewards + self.gamma * onward)
 
     def downstream(self, origins: Ints) -> Ints:
         """The states on a chain's likeliest paths from the origins, successors first."""
@@ -151,6 +190,16 @@ class System:
         """The residual that rounding alone is likely to leave in such values."""
         terms = len(self.weights) / len(self.rewards)
         return 2 * ROUNDOFF * (6 + terms**0.5) * float(np.abs(values).max())
+
+
+def reward_scale(rewards: Floats) -> float:
+    """The range of the rewards or, if only rounding tells them apart, their size; 1 if all are 0.
+
+    Tolerances are shares of this, so that neither the rewards' unit nor their offset matters.
+    """
+    low, high = (float(rewards.min()), float(rewards.max())) if rewards.size else (0.0, 0.0)
+    size = max(-low, high)
+    return high - low if high - low > 1e-14 * size else size or 1.0
 
 
 def reward_errors(mdp: MDP) -> Floats:

@@ -10,6 +10,7 @@ from retroq.arrays import Ints
 from retroq.checks import count, discount, number
 from retroq.problems.grid import Grid
 from retroq.problems.labels import Labels
+from retroq.problems.linear_mdp import baird, linear_mdp
 from retroq.problems.mdp import MDP
 from retroq.problems.outcomes import OutcomeTable, check_size
 
@@ -184,4 +185,6 @@ BUILTIN: dict[str, Callable[..., MDP]] = {
     "grid": grid_world,
     "chain": chain,
     "riverswim": riverswim,
+    "linear": linear_mdp,
+    "baird": baird,
 }

@@ -32,8 +32,8 @@ class LinearMDP(MDP):
     def kappa(self) -> float:
         """The least κ with E[φφᵀ] ⪰ I/κ under `distribution`; infinite if there is none."""
         moment = np.einsum("sa,sai,saj->ij", self.distribution, self.features, self.features)
-        smallest = float(np.linalg.eigvalsh(moment)[0])
-        return 1 / smallest if smallest > 1e-12 else np.inf
+        sizes = np.linalg.eigvalsh(moment)
+        return 1 / float(sizes[0]) if sizes[0] > 1e-12 * sizes[-1] else np.inf
 
     def with_gamma(self, gamma: float) -> MDP:
         if gamma == self.gamma:

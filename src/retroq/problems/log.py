@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from retroq.arrays import Bools, Floats, Ints, sort_stably
-from retroq.problems.counts import Counts
+from retroq.problems.counts import Counts, centred
 from retroq.problems.labels import Labels, amount
 from retroq.problems.spaces import Space
 
@@ -56,8 +56,28 @@ class LogData:
         """Whether the row is its episode's first."""
         return np.concatenate(([True], self.last[:-1]))
 
+    @property
+    def starts(self) -> Bools:
+        """The rows over whose states a value is averaged: episodes' first, or else all."""
+        return self.first if self.has_episodes else np.ones(len(self), bool)
+
     def counts(self, rows: Bools | None = None) -> Counts:
-        """The counts of all rows, or of those chosen. A log rules no action out."""
+        """The counts of all rows, or of those chosen. A log rules no action out.
+
+        The whole and the last two parts are kept, since cross-fitting asks for each several times.
+        """
+        if rows is None:
+            return self._all_counts
+        key, recent = np.packbits(rows).tobytes(), vars(self).get("_recent", {})
+        if key not in recent:
+            recent = vars(self)["_recent"] = dict([*recent.items()][-1:]) | {key: self._count(rows)}
+        return recent[key]
+
+    @cached_property
+    def _all_counts(self) -> Counts:
+        return self._count(None)
+
+    def _count(self, rows: Bools | None) -> Counts:
         order, keys = self._by_outcome
         n_states, starts = self.n_states, self.first
         if rows is not None:
@@ -69,6 +89,14 @@ class LogData:
         terminated = successor == n_states
         successor[terminated] = 0
         reward = self.reward.take(order)
+        first = reward[edges]
+        reward -= np.repeat(first, counts)
+        sums = np.add.reduceat(reward, edges)
+        squares = np.add.reduceat(np.square(reward, out=reward), edges)
+        means, squares = centred(counts, first, sums, squares)
+        start = None
+        if not self.has_episodes:
+            start = np.bincount(self.state, minlength=n_states) / len(self)
         return Counts(
             offsets=np.searchsorted(
                 keys, np.arange(n_states * self.n_actions + 1) * (n_states + 1)
@@ -76,16 +104,17 @@ class LogData:
             successors=successor,
             terminated=terminated,
             times=counts,
-            reward_sums=np.add.reduceat(reward, edges),
-            reward_squares=np.add.reduceat(np.square(reward, out=reward), edges),
+            reward_means=means,
+            centred_squares=squares,
             available=np.ones((n_states, self.n_actions), dtype=bool),
-            start=None,
+            start=start,
             start_counts=np.bincount(self.state[starts], minlength=n_states),
+            has_episodes=self.has_episodes,
         )
 
     @cached_property
     def _by_outcome(self) -> tuple[Ints, Ints]:
-        """The rows in the order of their outcomes, and each one's outcome. Tallies share this."""
+        """The rows in the order of their outcomes, and each one's outcome, for all counts."""
         keys = self.state.astype(np.int64)
         keys *= self.n_actions
         keys += self.action

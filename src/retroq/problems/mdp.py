@@ -1,5 +1,6 @@
 """A finite Markov decision process."""
 
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -104,15 +105,19 @@ class MDP:
     ) -> "MDP":
         """A model from its matrices.
 
-        P is (S, A, S), or sparse (S*A, S) with the row s*A + a. With `axes="asn"` the action
-        comes first, and P may be a list of sparse matrices. R is (S, A) whatever the axes, or is
-        shaped like P. `start` is a state's index or name, or (S,) probabilities, `terminal` is
-        indices or a mask of states that end the episode on entry, and `available` is an (S, A)
-        mask. With `copy=False` the model shares a CSR matrix's entries, and makes them read-only.
+        P is (S, A, S), or (S*A, S) with the row s*A + a, which may be sparse. With `axes="asn"` the
+        action comes first, and P may be a list of sparse matrices. R is (S,), is (S, A) whatever
+        the axes, or is shaped like P; a pair whose reward is -inf is unavailable. `start` is a
+        state's index or name, or (S,) probabilities, `terminal` is indices or a mask of states
+        that end the episode, and `available` is an (S, A) mask. With `copy=False` the model shares
+        a CSR matrix's entries, and makes them read-only.
         """
         gamma = discount(gamma)
-        given = read_matrices(P, R, axes, terminal, available, states, actions)
-        return cls.from_outcomes(detached(given.checked().with_ends(), P, copy), gamma, start, name)
+        given, notes = read_matrices(P, R, axes, terminal, available, states, actions)
+        model = cls.from_outcomes(
+            detached(given.checked().with_ends(), P, copy), gamma, start, name
+        )
+        return replace(model, notes=(*notes, *model.notes)) if notes else model
 
     @classmethod
     def from_transitions(
@@ -139,6 +144,9 @@ class MDP:
         gamma = discount(gamma)
         states, actions = Labels(states, "state"), Labels(actions, "action")
         check_size(len(states), len(actions), np.size(state))
+        state, action, next_state, probability, reward, terminated = map(
+            _flat, (state, action, next_state, probability, reward, terminated)
+        )
         state, action = _within("state", state, states), _within("action", action, actions)
         columns = (
             indices("next_state", next_state),
@@ -204,6 +212,14 @@ def _locked(array: Array) -> Array:
     return array
 
 
+def _flat(column: Any) -> Any:
+    """A column whose rows each hold one number, as those numbers."""
+    with suppress(TypeError, ValueError, LookupError):
+        if np.shape(column[:1]) == (1, 1):
+            return np.reshape(column, len(column))
+    return column
+
+
 def _within(name: str, values: Any, labels: Labels) -> Ints:
     found = indices(name, values)
     if (outside := (found < 0) | (found >= len(labels))).any():
@@ -217,8 +233,10 @@ def start_distribution(given: Any, states: Labels) -> Floats:
         return np.full(size, 1 / size)
     if isinstance(given, str) or (isinstance(given, tuple) and isinstance(states[0], tuple)):
         given = states.index(given)
-    start = numbers("start", given)
-    if start.ndim == 0:
+    start = numbers("start", _flat(given))
+    if start.ndim == 0 or (
+        start.shape == (1,) and size > 1 and np.asarray(given).dtype.kind in "iu"
+    ):
         return (np.arange(size) == _within("start", start, states)).astype(np.float64)
     if start.shape != (size,):
         raise ValueError(f"start must be a state or {size} probabilities, not shape {start.shape}")

@@ -11,6 +11,8 @@ from retroq.problems.outcomes import SUM_TOLERANCE
 def as_probabilities(policy: Any, n_states: int, n_actions: int) -> Floats:
     """(S, A) probabilities, with a row of zeros where the policy recommends nothing."""
     given = np.asarray(policy)
+    if given.shape == (n_states, 1) and n_actions > 1:
+        given = given[:, 0]
     if given.shape == (n_states,) and given.dtype.kind in "iuf":
         if not (valid := np.isin(given, np.arange(-1, n_actions))).all():
             raise ValueError(

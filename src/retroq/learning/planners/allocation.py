@@ -35,9 +35,9 @@ def sample_until_certified(
 ) -> Iterator[tuple[EmpiricalSolution, Certificate, int]]:
     """Yield the plan, its certificate and the samples so far, at the outset and after each round.
 
-    `draw(counts)` takes that many more samples of each pair and returns the whole tally. The
+    `draw(counts)` takes that many more samples of each pair and returns all counts so far. The
     budget includes the samples in `counts`. The last certificate has a gap above `epsilon` only
-    if the budget ran out. A round depends on the tally alone, so a run can be resumed.
+    if the budget ran out. A round depends on the counts alone, so a run can be resumed.
     """
     gamma, delta = discount(gamma), number("delta", delta, 0, 1, strict=True)
     epsilon, budget = number("epsilon", epsilon, 0, strict=True), count("budget", budget)
@@ -79,13 +79,13 @@ def _whole(weights: Floats, total: int) -> Ints:
 def _gap_contributions(counts: Counts, proof: Proof) -> Floats:
     """(S, A): how much of the gap each pair causes, through either bound."""
     best, loss = proof.best, proof.loss
-    # An action just below the ceiling holds it up next, once the leader is better known.
+    # An action just below the upper bound holds it up next, once the leader is better known.
     behind = np.where(counts.available, best.v[:-2, None] - best.q, np.inf)
     scale = _SOFTNESS * proof.certificate.state_gaps[:, None] + 1e-300
-    rivals = np.exp(-np.minimum(behind, 700 * scale) / scale) * counts.available
-    rivals /= np.maximum(rivals.sum(axis=1, keepdims=True), 1e-300)
+    contenders = np.exp(-np.minimum(behind, 700 * scale) / scale) * counts.available
+    contenders /= np.maximum(contenders.sum(axis=1, keepdims=True), 1e-300)
     mean = counts.mean_rewards
-    return _slack(counts, proof.ambiguity, best, rivals, mean) + _slack(
+    return _slack(counts, proof.ambiguity, best, contenders, mean) + _slack(
         counts, proof.ambiguity, loss, loss.weights, -mean
     )
 
@@ -93,18 +93,17 @@ def _gap_contributions(counts: Counts, proof: Proof) -> Floats:
 def _slack(
     counts: Counts, ambiguity: AmbiguitySet, upper: UpperBound, chances: Floats, mean: Floats
 ) -> Floats:
-    """What one step's doubt adds to each pair's bound, times how often the pair is reached."""
+    """What one step's uncertainty adds to each pair's bound, times the pair's visits."""
     size, shape = counts.n_states, chances.shape
     tilted = extreme(ambiguity, upper.v)
-    lift = np.add.reduceat(
-        (tilted - ambiguity.seen) * upper.v[ambiguity.successors], ambiguity.offsets[:-1]
-    )
-    doubt = upper.rewards.reshape(shape) - mean + upper.gamma * lift[:-1].reshape(shape)
+    values = (upper.v - upper.v[-1])[ambiguity.successors]  # An offset would magnify rounding.
+    lift = np.add.reduceat((tilted - ambiguity.seen) * values, ambiguity.offsets[:-1])
+    excess = upper.rewards.reshape(shape) - mean + upper.gamma * lift[:-1].reshape(shape)
     moves = csr_array(
         (tilted, ambiguity.successors, ambiguity.offsets), (chances.size + 1, size + 2)
     ).T
     start = np.full(size, 1 / size) if counts.start is None else counts.start
-    # What was never seen is valued as the best state is, so that state's doubt counts too.
+    # What was never seen is valued as the best state is, so that state's uncertainty counts too.
     peak = int(upper.v[:-2].argmax())
     here, reached = start, np.zeros(shape)
     for _ in range(300):
@@ -114,4 +113,4 @@ def _slack(
         onward[peak] += onward[-1]
         if (here := onward[:size]).sum() < 1e-2:
             break
-    return reached * np.maximum(doubt, 0)
+    return reached * np.maximum(excess, 0)

@@ -4,7 +4,13 @@ import numpy as np
 
 from retroq.checks import discount
 from retroq.evaluation.standard_errors import StandardErrors
-from retroq.exact.empirical import EmpiricalSolution, diverted, empirical_model, solve_empirical
+from retroq.exact.empirical import (
+    EmpiricalSolution,
+    diverted,
+    empirical_model,
+    empirical_plan,
+    solve_empirical,
+)
 from retroq.problems.counts import Counts
 
 _PASSES = 2
@@ -19,15 +25,14 @@ def cautious_plan(counts: Counts, gamma: float) -> EmpiricalSolution:
     a path until ending badly looks attractive. The values are no estimate of the policy's worth.
     """
     gamma = discount(gamma)
-    model = empirical_model(counts, gamma)
-    plan = solve_empirical(counts, model)
+    plan, model = empirical_plan(counts, gamma), empirical_model(counts, gamma)
     for _ in range(_PASSES if len(counts.times) else 0):
-        share, outcome, reward = StandardErrors(counts, plan.v, gamma).mishaps()
+        share, outcome, reward = StandardErrors(counts, plan.v, gamma).penalties()
         ends = model.terminated[outcome]
         reward += np.where(
             ends & ~counts.terminated[outcome], gamma * plan.v[counts.successors[outcome]], 0
         )
         plan = solve_empirical(
-            counts, diverted(model, share, reward, model.successors[outcome], ends)
+            counts, diverted(model, share, reward, model.successors[outcome], ends), plan.v
         )
     return plan

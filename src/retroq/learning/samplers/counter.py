@@ -8,11 +8,13 @@ from retroq.arrays import Array, Bools, Floats, Ints
 from retroq.compiled import kernel, part, signed, unsigned
 from retroq.intrinsics import either, seldom
 from retroq.learning.parts.transition import TERMINATED, Transition
-from retroq.problems.counts import Counts
+from retroq.problems.counts import Counts, centred
 
 ENTRY = np.dtype(
-    [("pair", "u4"), ("successor", "i4"), ("count", "i8"), ("sum", "f8"), ("squares", "f8")]
+    [("pair", "u4"), ("successor", "i4"), ("count", "i8")]
+    + [(name, "f8") for name in ("sum", "first", "excess", "squares")]
 )
+"""`excess` and `squares` sum each reward's distance from the `first`, which drops any offset."""
 _ROOMY = 2**15  # Collisions cost a mispredicted branch, so a small table is kept nearly empty.
 ENDED = -1
 """The successor of a terminated outcome."""
@@ -38,12 +40,15 @@ class Counter(NamedTuple):
             self.used[0] += 1
             new = self.lookup[place] = self.used[0]
             self.entries[new]["pair"], self.entries[new]["successor"] = pair, successor
+            self.entries[new]["first"] = step.reward
             self.links[new] = self.heads[step.state, step.action]
             self.heads[step.state, step.action] = new
         entry = self.entries[self.lookup[place]]
         entry["count"] += 1
         entry["sum"] += step.reward
-        entry["squares"] += step.reward * step.reward
+        excess = step.reward - entry["first"]
+        entry["excess"] += excess
+        entry["squares"] += excess * excess
 
     def locate(self, pair: int, successor: int) -> int:
         """The outcome's place in `lookup`, or the free place where it belongs."""
@@ -94,13 +99,14 @@ def counts_of(
     extremes: tuple[float, ...],
 ) -> Counts:
     entries = entries[np.argsort(entries["pair"], kind="stable")]
+    means, squares = centred(*(entries[name] for name in ("count", "first", "excess", "squares")))
     return Counts(
         offsets=np.searchsorted(entries["pair"], np.arange(available.size + 1)),
         successors=np.maximum(entries["successor"], 0),
         terminated=entries["successor"] == ENDED,
         times=entries["count"].copy(),
-        reward_sums=entries["sum"].copy(),
-        reward_squares=entries["squares"].copy(),
+        reward_means=means,
+        centred_squares=squares,
         available=available,
         start=start,
         start_counts=starts,

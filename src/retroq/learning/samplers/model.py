@@ -87,7 +87,7 @@ _TABLES: WeakKeyDictionary[MDP, tuple[Any, ...]] = WeakKeyDictionary()
 
 
 def new_model_dynamics(mdp: MDP) -> ModelDynamics:
-    """A world with its own counts. The tables are built once for all the runs on a model."""
+    """Dynamics with their own counts. The tables are built once for all the runs on a model."""
     if mdp not in _TABLES:
         offsets = mdp.offsets.astype(np.uint32)
         offsets.flags.writeable = False
@@ -114,15 +114,15 @@ def openings(start: Floats, available: Bools) -> Array:
 def counts_of(mdp: MDP, counts: Ints) -> Counts:
     """The outcomes that were drawn. The others leave no trace."""
     seen = np.flatnonzero(counts)
-    rewards, times = mdp.rewards[seen], counts[seen]
     return Counts(
         offsets=np.searchsorted(seen, mdp.offsets),
         successors=mdp.successors[seen],
         terminated=mdp.terminated[seen],
-        times=times,
-        reward_sums=times * rewards,
-        reward_squares=times * rewards**2,
+        times=counts[seen],
+        reward_means=mdp.rewards[seen],
+        centred_squares=np.zeros(len(seen)),
         available=mdp.available,
         start=mdp.start,
         start_counts=np.zeros(mdp.n_states, np.int64),
+        can_end=bool(mdp.terminated.any()),
     )

@@ -39,9 +39,10 @@ def test_intervals_cover_without_being_wide_on_families_that_set_no_constant(fam
     rng = np.random.default_rng(0)
     trials = [log_trial(family, rng) for _ in range(20)]
     found = {key: np.array([trial[key] for trial in trials]) for key in trials[0]}
-    assert min(found[key].mean() for key in ("learned", "written", "behaviour")) >= 0.85
-    ideal = 2 * 1.96 * np.sqrt(np.mean(found["error"] ** 2))
-    assert 0.7 * ideal < found["width"].mean() < 2 * ideal
+    for key in ("learned", "written", "behaviour"):  # A refusal is NaN, and counts as a miss.
+        assert np.mean(found[key] == 1) >= 0.85
+    ideal = 2 * 1.96 * np.sqrt(np.nanmean(found["error"] ** 2))
+    assert 0.7 * ideal < np.nanmean(found["width"]) < 2 * ideal
 
 
 def test_rows_that_go_together_count_as_one_episode(log_of):

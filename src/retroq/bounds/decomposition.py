@@ -65,8 +65,8 @@ def decompose(
             solution = backup(values, weights)
             fitted, terms = _q(phi, solution), np.stack((weights - solution, 0 * weights))
         for row in reversed(range(first, first + window)):
-            goal = log.reward[row] + (0 if log.terminated[row] else mdp.gamma * values[after[row]])
-            _update(terms, phi, pair[row], eta, goal - fitted[pair[row]])
+            onward = 0 if log.terminated[row] else mdp.gamma * values[after[row]]
+            _update(terms, phi, pair[row], eta, log.reward[row] + onward - fitted[pair[row]])
         weights, norms[:, done] = solution + terms.sum(axis=0), np.linalg.norm(terms, axis=1)
     return Decomposition(solution, terms[0], terms[1], norms[0], norms[1])
 

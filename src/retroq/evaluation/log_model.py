@@ -79,7 +79,8 @@ class LogModel:
         spare = (1 - self.randomness) * missing + self.randomness * as_logged
         inside = System.of(observed_model(counts, self.log.gamma))
         rows = np.where(spare > 0, self.visits, (own > 0) * counts.visits)
-        return self._solve([(inside, own), (self.system, spare)], rows)
+        fallback = [(self.system, spare)] if spare.any() else []
+        return self._solve([(inside, own), *fallback], rows)
 
     def _solve(self, mixture: list[tuple[System, Floats]], rows: Ints) -> Evaluation:
         """`mixture` holds models with (S, A) shares of their pairs, and `rows` the rows in use."""

@@ -1,5 +1,6 @@
 """The empirical model of some counts, and its optimum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -28,13 +29,16 @@ _PLANS: WeakKeyDictionary[Counts, tuple[float, EmpiricalSolution]] = WeakKeyDict
 
 
 def empirical_plan(counts: Counts, gamma: float) -> EmpiricalSolution:
-    """The best policy if outcomes are exactly as frequent as they were seen to be.
+    """The best policy if outcomes are exactly as frequent as they were seen to be."""
+    gamma = discount(gamma)
+    return remembered_plan(counts, gamma, lambda: empirical_model(counts, gamma))
 
-    It is remembered with the counts, since pessimism and the evidence both start from it.
-    """
-    gamma, known = discount(gamma), _PLANS.get(counts)
+
+def remembered_plan(counts: Counts, gamma: float, model: Callable[[], MDP]) -> EmpiricalSolution:
+    """`empirical_plan`, solved once for some counts: pessimism and the evidence both need it."""
+    known = _PLANS.get(counts)
     if known is None or known[0] != gamma:
-        known = _PLANS[counts] = gamma, solve_empirical(counts, empirical_model(counts, gamma))
+        known = _PLANS[counts] = gamma, solve_empirical(counts, model())
     return EmpiricalSolution(known[1].q.copy(), known[1].v.copy(), known[1].policy.copy())
 
 
@@ -73,10 +77,10 @@ def extreme_returns(
 def observed_model(counts: Counts, gamma: float) -> MDP:
     """The tried pairs alone, with each outcome as likely as it was frequent."""
     return MDP(
-        offsets=counts.offsets.astype(np.int64),
-        successors=counts.successors.astype(np.int32),
+        offsets=counts.offsets.astype(np.int64, copy=False),
+        successors=counts.successors.astype(np.int32, copy=False),
         probabilities=counts.times / np.repeat(counts.visits.ravel(), np.diff(counts.offsets)),
-        terminated=counts.terminated.copy(),
+        terminated=counts.terminated,
         outcome_rewards=None,
         expected_rewards=counts.mean_rewards,
         available=counts.visits > 0,
@@ -90,8 +94,8 @@ def observed_model(counts: Counts, gamma: float) -> MDP:
 def empirical_model(counts: Counts, gamma: float) -> MDP:
     """`observed_model`, in which a step into a dead end terminates and collects its value."""
     model = observed_model(counts, gamma)
-    stuck = ~counts.visits.any(axis=1)[counts.successors] & ~counts.terminated
-    if not stuck.any():
+    sampled = model.available.any(axis=1)
+    if sampled.all() or not (stuck := ~sampled[counts.successors] & ~counts.terminated).any():
         return model
     values = stuck * model.probabilities * _idle_values(counts, gamma)[counts.successors]
     rewards = model.expected_rewards + gamma * counts.per_pair(values)

@@ -39,19 +39,18 @@ def optimise(
     """Values with a Bellman residual near `goal` or rounding, and a policy greedy for them.
 
     A `warm` policy is evaluated first, and changed only for gains that matter to the goal. At
-    γ = 1 it must be warm and end the episode, and so does the one returned. The search starts from
-    `guess`, if there is one, and the policy that is greedy for it.
+    γ = 1 it must be warm and end the episode, and so does the one returned. Unless the system mixes
+    fast, the search starts from `guess`, if there is one, and the policy that is greedy for it.
     """
     values = np.zeros(system.size) if guess is None else guess.copy()
     if len(system.rewards) == system.size:
         return chain_values(system, values, goal)[0], policy
+    if system.gamma < 1 and system.size > _TINY and (found := _mixing(system, policy.copy(), goal)):
+        return found
     if guess is not None:
         policy, held = system.greedy(guess), policy
         if system.gamma == 1:
             _keep_ending(system, policy, held)
-    may_mix = system.gamma < 1 and system.size > _TINY
-    if may_mix and (found := _mixing(system, values.copy(), policy.copy(), goal)):
-        return found
     if warm:
         values = chain_values(system.take(policy), values, goal)[0]
     elif guess is None:
@@ -59,11 +58,9 @@ def optimise(
     return _policy_iteration(system, values, policy.copy(), goal, warm)
 
 
-def _mixing(
-    system: System, values: Floats, policy: Ints, goal: float
-) -> tuple[Floats, Ints] | None:
+def _mixing(system: System, policy: Ints, goal: float) -> tuple[Floats, Ints] | None:
     """Modified policy iteration, which gives up as soon as the model proves to mix slowly."""
-    chain = system.take(policy)
+    values, chain = np.zeros(system.size), system.take(policy)
     candidates = np.empty(len(system.rewards) + 1, np.int32)
     scratch = system.rewards.copy(), np.empty(system.size), candidates
     improve = kernels.improve.specialised(system.packed, chain.packed, values, policy, scratch, 0.0)

@@ -10,6 +10,7 @@ from retroq.checks import number
 from retroq.exact.graph import Graph
 from retroq.exact.iteration import Answer, RewardingLoop, answer
 from retroq.exact.kernels import NEARLY_ONE, ROUNDOFF
+from retroq.exact.linear import DENSE
 from retroq.exact.system import STOP, System, reward_errors, reward_scale
 from retroq.problems.mdp import MDP
 
@@ -52,8 +53,8 @@ def optimum(
     system, rewards = System.of(mdp), mdp.expected_rewards
     if tolerance is None:
         tolerance = default_tolerance(rewards if mdp.available.all() else rewards[mdp.available])
-    if guess is not None:
-        guess = np.where(np.isfinite(guess), guess, 0.0)
+    if guess is not None:  # A small model is solved in less time than a guess saves.
+        guess = np.where(np.isfinite(guess), guess, 0.0) if system.size > DENSE else None
     found, episodic = _answer(mdp, system, tolerance, guess, proved)
     if math.isnan(found.advantages.max()):
         raise ValueError("episodes last too long to solve in floating point: use a lower gamma")

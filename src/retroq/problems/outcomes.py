@@ -1,4 +1,4 @@
-"""A model's outcomes on their way in: checked, and put in the one form that `MDP` promises."""
+"""A model's outcomes on their way in: checked, and put in the one form that `MDP` holds."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

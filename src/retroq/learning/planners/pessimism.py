@@ -8,7 +8,7 @@ from retroq.exact.empirical import (
     EmpiricalSolution,
     diverted,
     empirical_model,
-    empirical_plan,
+    remembered_plan,
     solve_empirical,
 )
 from retroq.problems.counts import Counts
@@ -25,7 +25,8 @@ def cautious_plan(counts: Counts, gamma: float) -> EmpiricalSolution:
     a path until ending badly looks attractive. The values are no estimate of the policy's worth.
     """
     gamma = discount(gamma)
-    plan, model = empirical_plan(counts, gamma), empirical_model(counts, gamma)
+    model = empirical_model(counts, gamma)
+    plan = remembered_plan(counts, gamma, lambda: model)
     for _ in range(_PASSES if len(counts.times) else 0):
         share, outcome, reward = StandardErrors(counts, plan.v, gamma).penalties()
         ends = model.terminated[outcome]

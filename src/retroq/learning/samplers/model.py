@@ -39,7 +39,7 @@ class ModelDynamics(NamedTuple):
         prefetch(self.offsets, next_state * self.n_actions)
         return self.rewards[outcome], signed(next_state), signed(ending)
 
-    def begin(self, lane: int, actor: Any, rng: Array) -> int:
+    def begin(self, env_index: int, actor: Any, rng: Array) -> int:
         return pick(self.openings, 0, len(self.openings), rng)
 
 

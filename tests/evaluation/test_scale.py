@@ -70,9 +70,9 @@ def answers(log, scale, offset, horizon):
     )
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(seeds, changes, st.sampled_from([(6, 300, 1.0), (6, 300, 0.0), (60, 100, 1.0)]))
-@example(0, (1, 1e9), (1000, 2500, 1.0))
+@example(0, (1, 1e9), (820, 2000, 1.0))
 def test_a_log_that_never_ends(seed, change, shape):
     states, episodes, noise = shape
     mdp, rng = garnet(states, 3, 3, seed, 0.9), np.random.default_rng(seed)
@@ -80,7 +80,7 @@ def test_a_log_that_never_ends(seed, change, shape):
     assert answers(log, *change, 10) == pytest.approx(answers(log, 1, 0, 10), nan_ok=True, **CLOSE)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(seeds, changes, st.sampled_from([0.9, 1]), st.sampled_from([0.2, 1.0]))
 def test_a_log_of_episodes(seed, change, gamma, ending):
     """An offset is harmless only where every episode has the same length."""

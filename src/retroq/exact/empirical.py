@@ -94,7 +94,7 @@ def observed_model(counts: Counts, gamma: float) -> MDP:
 def empirical_model(counts: Counts, gamma: float) -> MDP:
     """`observed_model`, in which a step into a dead end terminates and collects its value."""
     model = observed_model(counts, gamma)
-    sampled = model.available.any(axis=1)
+    sampled = np.asarray(model.available.any(axis=1))
     if sampled.all() or not (stuck := ~sampled[counts.successors] & ~counts.terminated).any():
         return model
     values = stuck * model.probabilities * _idle_values(counts, gamma)[counts.successors]

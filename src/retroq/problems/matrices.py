@@ -222,7 +222,7 @@ def _terminal_rewards(matrix: Any, entries: Entries, ended: Bools) -> Floats:
 def _check_terminal_rewards(outcomes: OutcomeTable, own: Floats, final: Bools) -> tuple[str, ...]:
     """Refuse a terminal state's own rewards, unless they repeat what every step into it pays."""
     own = np.where(np.isnan(own), 0.0, own)
-    if not (paying := own.any(axis=1)).any():
+    if not (paying := np.asarray(own.any(axis=1))).any():
         return ()
     pairs = np.repeat(np.arange(own.size), np.diff(outcomes.offsets))
     after = outcomes.successors.clip(0, len(own) - 1)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
+from scipy.stats import norm
 
 from benchmarks.calibration import generative, is_wrong, record, stopping_trial
 from retroq.evaluation.ambiguity import mean_bound, probability_bounds, unseen_mass
@@ -76,6 +77,24 @@ def test_the_gap_closes_on_the_true_gap_of_a_random_policy():
     found, undecided = certify(counts, np.full((6, 3), 1 / 3), 0.9, **UNIT), np.full(6, -1)
     assert not is_wrong(found, mdp, undecided)
     assert is_wrong(replace(found, gap=found.gap - 0.01), mdp, undecided)
+
+
+def test_reward_bounds_are_a_little_wider_than_the_normal_law_needs_for_so_many_states():
+    """Each of 20,000 states has 10,000 rewards with mean 0 and standard deviation 1."""
+    size = 20_000
+    mdp = MDP.from_transitions(
+        range(size),
+        *np.zeros((2, size)),
+        *np.ones((3, size)),
+        gamma=0,
+        states=range(size),
+        actions="a",
+    )
+    counts = generative(mdp, np.random.default_rng(0))(10**4)
+    counts = replace(counts, reward_means=np.zeros(size), centred_squares=np.full(size, 1e4))
+    found = certify(counts, np.zeros(size), 0, reward_range=(-2, 2), all_states=True)
+    needed = norm.isf(0.05 / (2 * size)) / 100
+    assert needed < found.upper < 1.6 * needed and found.lower == pytest.approx(-found.upper)
 
 
 def test_a_prize_that_was_never_seen_is_allowed_for(log_of):

@@ -26,7 +26,8 @@ _WIDEST = 8_000
 _LONG_READS, _LONG_WIDTH = 3e6, 2_500
 """The size and the width from which LU can take seconds."""
 _CHILD = """
-import pickle, sys
+import pickle, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when to stop.
 sys.path[:] = pickle.load(sys.stdin.buffer)
 factorise, rewards = pickle.load(sys.stdin.buffer)
 try:
@@ -171,9 +172,11 @@ def _factorised(chain: System, has_hubs: bool, is_long: bool) -> Floats:
         if not is_long:
             return factorise().solve(chain.rewards)
         job = pickle.dumps(sys.path) + pickle.dumps((factorise, chain.rewards))
-        child = subprocess.run([sys.executable, "-Pc", _CHILD], input=job, capture_output=True)
+        command = [sys.executable, "-Pc", _CHILD]
+        child = subprocess.run(command, input=job, capture_output=True, start_new_session=True)
         if child.returncode:
-            raise MemoryError(f"the process that factorised {chain.size:,} states was killed")
+            said = child.stderr.decode(errors="replace").strip() or "it may have run out of memory"
+            raise ChildProcessError(f"factorising {chain.size:,} states failed: {said}")
         if isinstance(result := pickle.loads(child.stdout), Exception):
             raise result
     except RuntimeError:  # Singular in floating point.

@@ -75,6 +75,14 @@ def test_the_spread_of_the_start_states_is_in_the_interval(log_of):
     assert found.high - found.value == pytest.approx(1.96 * states.std() / 2000**0.5, rel=0.05)
 
 
+def test_one_episode_does_not_show_where_the_next_would_start(log_of):
+    """The two states are worth about 0 and 2, and either could have come first."""
+    found = estimate_policy(
+        log_of([(0, 0, 0, 0)] * 500 + [(0, 0, 0, 1)] + [(1, 0, 1, 1)] * 500, 0.5), [0, 0]
+    )
+    assert found.value < 0.01 and found.high > 1
+
+
 def test_loose_rows_are_averaged_over_all_their_states_and_say_so(log_of):
     log = log_of([(0, 0, 0, 1), (1, 0, 8, None)] * 4000, 0.5)
     for has_episodes, value in ((True, 4), (False, 6)):

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
+from scipy.stats import norm
 
 from benchmarks.calibration import generative, is_wrong, record, stopping_trial
 from retroq.evaluation.ambiguity import mean_bound, probability_bounds, unseen_mass
@@ -78,6 +79,24 @@ def test_the_gap_closes_on_the_true_gap_of_a_random_policy():
     assert is_wrong(replace(found, gap=found.gap - 0.01), mdp, undecided)
 
 
+def test_reward_bounds_are_a_little_wider_than_the_normal_law_needs_for_so_many_states():
+    """Each of 20,000 states has 10,000 rewards with mean 0 and standard deviation 1."""
+    size = 20_000
+    mdp = MDP.from_transitions(
+        range(size),
+        *np.zeros((2, size)),
+        *np.ones((3, size)),
+        gamma=0,
+        states=range(size),
+        actions="a",
+    )
+    counts = generative(mdp, np.random.default_rng(0))(10**4)
+    counts = replace(counts, reward_means=np.zeros(size), centred_squares=np.full(size, 1e4))
+    found = certify(counts, np.zeros(size), 0, reward_range=(-2, 2), all_states=True)
+    needed = norm.isf(0.05 / (2 * size)) / 100
+    assert needed < found.upper < 1.6 * needed and found.lower == pytest.approx(-found.upper)
+
+
 def test_a_prize_that_was_never_seen_is_allowed_for(log_of):
     rows = [(0, 0, 1, None)] * 1000 + [(0, 1, 0, None)] * 1000
     found = certify(log_of(rows, 0).counts(), [0], 0, reward_range=(0, 5000))
@@ -94,17 +113,16 @@ def test_unseen_states_and_an_unknown_start_each_widen_the_gap():
     assert "20 episodes" in " ".join(unknown.assumptions)
 
 
-def test_how_a_tally_splits_its_outcomes_does_not_matter(log_of):
+def test_how_counts_split_their_outcomes_does_not_matter(log_of):
     merged = log_of([(0, 0, 0, 0), (0, 0, 1, 0)] * 500, 0.5).counts()
-    paid = np.array([0.0, 500.0])
     split = replace(
         merged,
         offsets=np.array([0, 2]),
         successors=np.zeros(2, np.int32),
         terminated=np.zeros(2, bool),
         times=np.array([500, 500]),
-        reward_sums=paid,
-        reward_squares=paid,
+        reward_means=np.array([0.0, 1.0]),
+        centred_squares=np.zeros(2),
     )
     assert certify(split, [0], 0.5, **UNIT).gap == certify(merged, [0], 0.5, **UNIT).gap
 
@@ -173,7 +191,7 @@ def test_a_budget_is_spent_exactly_and_only_on_available_actions(budget):
     assert list(rounds)[-1][2] == budget == draw(0).visits[available].sum()
 
 
-def test_a_run_resumes_from_its_tally():
+def test_a_run_resumes_from_its_counts():
     def samples(*stretches):
         draw, used = generative(garnet(5, 2, 2, gamma=0.9), np.random.default_rng(0)), None
         for stretch in stretches:

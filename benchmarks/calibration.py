@@ -16,7 +16,6 @@ from retroq.exact.empirical import empirical_plan
 from retroq.exact.evaluate import evaluate
 from retroq.exact.solve import solve, start_value
 from retroq.io.log import Log
-from retroq.learning.planners.allocation import sample_until_certified
 from retroq.learning.planners.pessimism import cautious_plan
 from retroq.learning.samplers.model import counts_of
 from retroq.problems.builtin import garnet, grid_world, riverswim
@@ -218,6 +217,20 @@ def log_trial(family, rng, plan=cautious_plan):
         "error": np.nan if learned.low is None else learned.value - start_value(mdp, truth),
         "wrong": is_wrong(certificate, mdp, policy),
     }
+
+
+def sample_until_certified(
+    draw, counts, gamma, *, epsilon, budget, reward_range, return_range=None, delta=0.05
+):
+    """The rounds of a run with `epsilon`: each one's plan, certificate and samples so far."""
+    request = CertificateRequest(delta, reward_range, return_range, all_states=True)
+    while True:
+        plan, used = empirical_plan(counts, gamma), int(counts.times.sum())
+        yield plan, request.certify(counts, plan.policy, gamma), used
+        wanted = plan_round(counts, gamma, request, epsilon, budget - used)
+        if wanted is None or used >= budget:
+            return
+        counts = draw(wanted)
 
 
 def stopping_trial(rng, delta=0.05, spoil=lambda certificate: certificate):

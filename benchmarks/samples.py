@@ -11,7 +11,7 @@ import numpy as np
 import problems
 
 import retroq as rq
-from retroq.learning.trainer import Trainer, marks
+from retroq.learning.trainer import Trainer, curve_steps
 
 BUDGET = 1_000_000
 STEP_SIZES = [0.1, 0.5, 1.0, "rescaled", "polynomial"]
@@ -30,16 +30,16 @@ class Judge:
         return self.mdp.start[starts] @ values[starts] >= self.enough
 
     def steps(self, method, seed, settings, budget=BUDGET):
-        """The first mark from which every later policy is good, or twice the budget."""
+        """The first point from which every later policy is good, or twice the budget."""
         trainer, snapshots = Trainer(self.mdp, method, seed, settings), []
-        for mark in [20, 32, 50, 64, 80, *marks(0, budget)]:
-            list(trainer.advance_to(mark))
-            snapshots.append((mark, trainer.learner.snapshot()))
+        for point in [20, 32, 50, 64, 80, *curve_steps(0, budget)]:
+            list(trainer.advance_to(point))
+            snapshots.append((point, trainer.learner.snapshot()))
         first = 2 * budget
-        for mark, learned in reversed(snapshots):
+        for point, learned in reversed(snapshots):
             if not self.is_good(learned().policy.astype(np.int64).tobytes()):
                 break
-            first = mark
+            first = point
         return first
 
     def typical(self, method, seeds, settings, budget=BUDGET):

@@ -4,12 +4,14 @@ The hints `prefetch`, `seldom` and `either` make an inner loop faster, and chang
 computes.
 """
 
+import ctypes
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
 from numba import types
@@ -123,3 +125,38 @@ call: Callable[[int, int, int, int, int], int] = intrinsic(_call)
 
 high_word: Callable[[Any, Any], Any] = intrinsic(_high_word)
 """The upper half of a 128-bit product."""
+
+_GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
+_HANDLES = ("state_address", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double")
+
+
+def generator_addresses(rng: np.random.Generator) -> list[Any]:
+    """Of the generator's state and its three functions. They last as long as `rng` does."""
+    bits = rng.bit_generator.ctypes
+    functions = (bits.next_uint64, bits.next_uint32, bits.next_double)
+    return [bits.state_address, *(ctypes.cast(f, ctypes.c_void_p).value for f in functions)]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def pointer_at(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def generator_at(typing: Any, state: Any, uint64: Any, uint32: Any, double: Any) -> Any:
+    """The Generator at `generator_addresses`. Numba has no public way to pass one to a cfunc."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = cgutils.create_struct_proxy(types.NumPyRandomBitGeneratorType("bit_generator"))
+        inner = bits(context, builder)
+        for name, address in zip(_HANDLES, args, strict=True):
+            setattr(inner, name, address)
+        inner.state = args[0]
+        outer = cgutils.create_struct_proxy(_GENERATOR)(context, builder)
+        outer.bit_generator = inner._getvalue()
+        return outer._getvalue()
+
+    return _GENERATOR(*[types.int64] * 4), emit

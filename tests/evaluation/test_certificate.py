@@ -7,14 +7,19 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 from scipy.stats import norm
 
-from benchmarks.calibration import generative, is_wrong, record, stopping_trial
+from benchmarks.calibration import (
+    generative,
+    is_wrong,
+    record,
+    sample_until_certified,
+    stopping_trial,
+)
 from retroq.evaluation.ambiguity import mean_bound, probability_bounds, unseen_mass
 from retroq.evaluation.certificate import NoCertificate, certify, prove
 from retroq.evaluation.ranges import Ranges, check_log
 from retroq.evaluation.robust import extreme
 from retroq.exact.empirical import empirical_plan
 from retroq.exact.solve import solve
-from retroq.learning.planners.allocation import sample_until_certified
 from retroq.problems.builtin import garnet
 from retroq.problems.mdp import MDP
 

@@ -87,6 +87,8 @@ def test_the_space_orders_the_parts_of_a_dict(record):
     assert np.array_equal(log.observations[log.state[paid], 0], log.action[paid])
     run = rq.learn(log)
     assert [run.act({"a": 1 - z, "z": z}) for z in (0, 1)] == [0, 1]
+    assert run.act((1, 0)) == 1
+    assert rq.assess(run, Signal(), 0.9).estimate.value == 1
 
 
 @pytest.mark.parametrize("data_format", ["hdf5", "parquet"])

@@ -133,7 +133,11 @@ def test_the_counts_agree_with_counting_by_hand(log, data):
     )
     assert sorted(outcomes) == sorted(expected)
     for i, outcome in enumerate(outcomes):
-        found = counts.times[i], counts.reward_sums[i], counts.reward_squares[i]
+        found = (
+            counts.times[i],
+            counts.reward_sums[i],
+            (counts.centred_squares[i] + counts.times[i] * counts.reward_means[i] ** 2),
+        )
         assert found == pytest.approx(tuple(expected[outcome]), rel=1e-9, abs=1e-2)
     assert np.array_equal(counts.start_counts, starts)
 

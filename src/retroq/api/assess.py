@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +12,7 @@ import numpy as np
 
 from retroq.api.matching import Matched, matched
 from retroq.api.run import Run, load_run
-from retroq.arrays import Floats, Ints
+from retroq.arrays import Floats
 from retroq.checks import count, given, refuse
 from retroq.evaluation.certificate import CertificateRequest
 from retroq.evaluation.evaluator import Evaluation, Evaluator, Findings, Policy
@@ -29,6 +30,11 @@ from retroq.problems.mdp import MDP
 from retroq.problems.policies import uniform
 from retroq.problems.problem import Problem
 from retroq.problems.simulator import Simulator
+
+_CHOSEN_HERE = (
+    "The policy was learned from this log, so the log would overstate its value. Use the estimate "
+    "that `learn` gave, which allows for that, or assess it on other rows."
+)
 
 
 def assess(
@@ -62,13 +68,15 @@ def assess(
     episodes = None if episodes is None else count("episodes", episodes, 2)
     fit = None if loaded.states is None else matched(policy, loaded, reading.get("columns"))
     if fit is None or not isinstance(loaded, MDP | LogData):
-        act = _actor(policy, fit.chances if fit else None, cast(Any, loaded), seed)
-        played = Evaluator(loaded).estimate(Policy(None, lambda: act, seed), episodes)
+        table = fit.chances if fit else None
+        act = _actor(policy, table, cast(Any, loaded), seed)
+        played = Evaluator(loaded).estimate(Policy(table, lambda: act, seed), episodes)
         findings = Findings(estimate=played)
     elif isinstance(loaded, MDP):
         findings = _on_model(loaded, fit.chances)
     else:
-        findings = _on_log(fit, CertificateRequest.of(loaded, terms), run, subject)
+        seen = _share_seen(fit, _visits(run or policy, loaded, reading.get("columns")))
+        findings = _on_log(fit, CertificateRequest.of(loaded, terms), run, subject, seen)
     inputs = (*inputs_of(problem, reading), *([str(policy)] if isinstance(policy, Path) else []))
     source = source_of(problem, reading)
     return Run(subject, Learned(), findings, "given", source=source, inputs=inputs)
@@ -101,32 +109,48 @@ def _on_model(mdp: MDP, chances: Floats) -> Findings:
 
 
 def _on_log(
-    fit: Matched, request: CertificateRequest, source: Run | None, subject: ProblemInfo
+    fit: Matched, request: CertificateRequest, source: Run | None, subject: ProblemInfo, seen: float
 ) -> Findings:
     """`source` is the run that learned the policy, if that is known."""
-    log = fit.problem
-    assert isinstance(log, LogData)
-    policy = Policy(fit.chances, samples=log.counts)
+    log = cast(LogData, fit.problem)
+    policy = Policy(fit.chances, samples=log.counts, seen=seen)
     findings = Evaluation(Evaluator(log, request), policy, fit.notes)
-    if source and source.estimate and source.problem.data == subject.data:
-        if source.gamma == log.gamma and np.array_equal(fit.chances, matched(source, log).chances):
-            findings.estimate = source.estimate
+    is_own_log = source is not None and source.problem.data == subject.data
+    is_same = source and is_own_log and np.array_equal(fit.chances, matched(source, log).chances)
+    if source and is_same and source.estimate and source.gamma == log.gamma:
+        findings.estimate = source.estimate
+    elif is_own_log or seen == 1:
+        plain = Evaluator(log).estimate(Policy(fit.chances))
+        findings.estimate = replace(plain, value=None, low=None, high=None, reason=_CHOSEN_HERE)
     return findings
 
 
-def _may_contain(log: LogData, visits: Ints, run: Run) -> bool:
-    """Whether the log's counts cover those of the log that the run learned from."""
-    if not run.evidence or run.states is None or run.policy is None:
-        return False
-    in_state, of_action = run.evidence["state_visits"], run.evidence["action_visits"]
-    own = np.flatnonzero(of_action)
-    states = [log.states.find(run.states[state]) for state in own.tolist()]
-    actions = [log.actions.find(run.actions[action]) for action in run.policy[own].tolist()]
-    if None in states or None in actions:
-        return False
-    rows = visits[np.array(states, int)]
-    chosen = rows[np.arange(len(own)), np.array(actions, int)]
-    return bool(np.all(rows.sum(axis=1) >= in_state[own]) and np.all(chosen >= of_action[own]))
+def _visits(policy: Any, log: LogData, columns: Any) -> Mapping[str, Floats]:
+    """The counts that a policy was learned from, for each state of the log, if it tells them."""
+    if isinstance(policy, Path):
+        from retroq.io.policies import read_visits
+
+        return read_visits(policy, log.states, columns)
+    if not (isinstance(policy, Run) and policy.evidence and policy.states is not None):
+        return {}
+    own = [-1 if (index := policy.states.find(state)) is None else index for state in log.states]
+    names = "state_visits", "action_visits"
+    return {name: np.append(policy.evidence[name], np.nan)[own] for name in names}
+
+
+def _share_seen(fit: Matched, learned_from: Mapping[str, Floats]) -> float:
+    """The share of the log that a policy's own counts make up, or 0 if they cannot be in it."""
+    if not learned_from:
+        return 0.0
+    visits = cast(LogData, fit.problem).counts().visits
+    in_state, of_action = (np.nan_to_num(counts) for counts in learned_from.values())
+    if np.any(in_state > visits.sum(axis=1)):
+        return 0.0
+    chosen = visits[np.arange(len(visits)), fit.chances.argmax(axis=1)]
+    share = float(in_state.sum() / visits.sum())
+    # A few actions may have been edited since.
+    fits = of_action == chosen if share == 1 else of_action <= chosen
+    return share if np.average(fits, weights=in_state + 1e-9) > 0.9 else 0.0
 
 
 def _actor(

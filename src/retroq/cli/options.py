@@ -57,7 +57,9 @@ Columns = Annotated[
 ]
 Ends = Annotated[
     str | None,
-    _reading("--ends", "What it means that a log's state never acts.", "terminal|cut-off"),
+    _reading(
+        "--ends", "How episodes stopped, with no terminated column.", "terminal|early|cut-off"
+    ),
 ]
 Episode = Annotated[str | None, _reading("--episode", "A log's episode column.", "NAME")]
 Epsilon = Annotated[

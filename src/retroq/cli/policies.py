@@ -75,7 +75,10 @@ def learn(
 def solve(
     problem: o.ProblemName,
     gamma: o.Gamma = None,
-    tolerance: Annotated[float, typer.Option(help="The largest error in any value.")] = 1e-8,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(help="The largest error in any value. Default: 1e-8, less for small rewards."),
+    ] = None,
     out: o.Out = None,
     overwrite: o.Overwrite = False,
     json: o.Json = False,

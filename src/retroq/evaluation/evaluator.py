@@ -13,7 +13,7 @@ from retroq.evaluation.certificate import Certificate, CertificateRequest, NoCer
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evidence import evidence, thin_evidence
 from retroq.exact.empirical import empirical_plan
-from retroq.exact.evaluate import evaluate, largest_errors, where_reachable
+from retroq.exact.evaluate import episode_return, evaluate, largest_errors, where_reachable
 from retroq.exact.policy_values import PolicyValues
 from retroq.exact.solve import Solution, solve, start_value
 from retroq.problems.counts import Counts
@@ -39,13 +39,19 @@ class Policy:
     """If it was learned from this log: the table that the same method learns from these rows."""
     seen: float = 0.0
     """Otherwise, the share of this log that it may have been chosen from."""
+    largest_reward: Callable[[], float] = float
+    """Of those met in learning, in magnitude."""
 
 
 def _by_playing(problem: Any, policy: Policy, episodes: int | None) -> Estimate:
     from retroq.evaluation.episodes import estimate_by_playing
 
     assert policy.actor is not None
-    return estimate_by_playing(problem, policy.actor(), policy.seed, episodes)
+    table, largest = policy.table, policy.largest_reward()
+    draws = table is not None and table.ndim == 2 and np.count_nonzero(table, axis=1).max() > 1
+    return estimate_by_playing(
+        problem, policy.actor(), policy.seed, episodes, stochastic=draws, largest_reward=largest
+    )
 
 
 def _off_policy(log: Any, policy: Policy, episodes: int | None) -> Estimate:
@@ -53,7 +59,7 @@ def _off_policy(log: Any, policy: Policy, episodes: int | None) -> Estimate:
 
     if policy.refit:
         return off_policy.estimate_learned(log, policy.refit, policy.table, policy.seed)
-    return off_policy.estimate_policy(log, policy.table)
+    return off_policy.estimate_policy(log, policy.table, policy.seen)
 
 
 ESTIMATORS: dict[str, Callable[[Any, Policy, int | None], Estimate]] = {
@@ -83,7 +89,7 @@ class Evaluator:
         if not self.is_exact:
             return None
         try:
-            return solve(self.problem, *filter(None, [self.tolerance]))
+            return solve(self.problem, self.tolerance)
         except ValueError as error:
             return error
 
@@ -157,8 +163,9 @@ class Evaluation(Findings):
 
     @cached_property
     def episode_return(self) -> float | None:  # type: ignore[override]
-        has_episodes = self.evaluator.is_exact and (self.problem.time_limit or 0)
-        return None  # EPISODE
+        if not (self.evaluator.is_exact and (self.problem.time_limit or self.problem.is_env)):
+            return None
+        return episode_return(self.problem, self.policy.table)
 
     @cached_property
     def estimate(self) -> Estimate | None:  # type: ignore[override]

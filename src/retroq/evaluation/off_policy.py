@@ -13,6 +13,7 @@ from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evidence import THIN
 from retroq.evaluation.intervals import behaviour_half_widths, policy_half_widths
 from retroq.evaluation.log_model import Evaluation, LogModel
+from retroq.exact.empirical import empirical_plan
 from retroq.problems.labels import amount, brief, some
 from retroq.problems.log import LogData
 from retroq.problems.policies import as_probabilities
@@ -26,11 +27,29 @@ _PIECES = 64
 """A log is split by episodes, after cutting any that hold more than one row in so many."""
 _LARGE = 300_000
 """A log with more rows is split once, and a smaller one twice."""
+_UNSEEN = "; it assumes that the policy was not chosen from this log."
 
 
-def estimate_policy(log: LogData, policy: Any) -> Estimate:
-    """The value of a policy that was not chosen by looking at this log."""
-    return _estimate(log, policy, None)
+def estimate_policy(log: LogData, policy: Any, seen: float = 0.0) -> Estimate:
+    """The value of a policy that may have been chosen from a share `seen` of this log.
+
+    Whether it was is unknown, so the interval covers both cases: its lower end allows for the
+    selection bias of the policy that is greedy in that share.
+    """
+    estimate = _estimate(log, policy, None)
+    if not seen or estimate.low is None:
+        return estimate
+    data, halves = LogModel(log), _halves(log, np.random.default_rng(0))
+    greedy = ((half, empirical_plan(log.counts(half), log.gamma).policy) for half in halves)
+    trained, held_out = _scores(data, greedy).T
+    # The bias on m rows falls as 1/√m, and they are m/n of the log.
+    bias = max(float(np.mean(trained - held_out)), 0.0) * math.sqrt(seen / 2)
+    method = estimate.method.replace(
+        _UNSEEN,
+        "; the log may hold the rows that the policy was learned from, so the lower end allows "
+        "for selection bias.",
+    )
+    return replace(estimate, low=_possible(data, estimate.low - bias, 0.0)[0], method=method)
 
 
 def estimate_learned(
@@ -204,5 +223,5 @@ def _method(data: LogModel, refits: object) -> str:
         where = f"for the value averaged over the states of the {len(data.log):,} logged rows"
     text = f"A 95% interval, {where}, by chaining the logged transitions"
     if refits is None:
-        return f"{text}; it assumes that the policy was not chosen from this log."
+        return text + _UNSEEN
     return f"{text}, corrected by learning again on half of the log and testing on the other half."

@@ -34,31 +34,35 @@ class RewardingLoop(ValueError):
 
 
 def optimise(
-    system: System, policy: Ints, goal: float, warm: bool, guess: Floats | None = None
+    system: System, policy: Ints, accuracy: float, warm: bool, guess: Floats | None = None
 ) -> tuple[Floats, Ints]:
-    """Values with a Bellman residual near `goal` or rounding, and a policy greedy for them.
+    """Values with a Bellman residual near `accuracy` or rounding, and a policy greedy for them.
 
-    A `warm` policy is evaluated first, and changed only for gains that matter to the goal. At
+    A `warm` policy is evaluated first, and changed only for gains that matter to the accuracy. At
     γ = 1 it must be warm and end the episode, and so does the one returned. Unless the system mixes
     fast, the search starts from `guess`, if there is one, and the policy that is greedy for it.
     """
     values = np.zeros(system.size) if guess is None else guess.copy()
     if len(system.rewards) == system.size:
-        return chain_values(system, values, goal)[0], policy
-    if system.gamma < 1 and system.size > _TINY and (found := _mixing(system, policy.copy(), goal)):
+        return chain_values(system, values, accuracy)[0], policy
+    if (
+        system.gamma < 1
+        and system.size > _TINY
+        and (found := _mixing(system, policy.copy(), accuracy))
+    ):
         return found
     if guess is not None:
         policy, held = system.greedy(guess), policy
         if system.gamma == 1:
             _keep_ending(system, policy, held)
     if warm:
-        values = chain_values(system.take(policy), values, goal)[0]
+        values = chain_values(system.take(policy), values, accuracy)[0]
     elif guess is None:
         values += min(0.0, system.rewards[policy].min()) / (1 - system.gamma)
-    return _policy_iteration(system, values, policy.copy(), goal, warm)
+    return _policy_iteration(system, values, policy.copy(), accuracy, warm)
 
 
-def _mixing(system: System, policy: Ints, goal: float) -> tuple[Floats, Ints] | None:
+def _mixing(system: System, policy: Ints, accuracy: float) -> tuple[Floats, Ints] | None:
     """Modified policy iteration, which gives up as soon as the model proves to mix slowly."""
     values, chain = np.zeros(system.size), system.take(policy)
     candidates = np.empty(len(system.rewards) + 1, np.int32)
@@ -67,12 +71,12 @@ def _mixing(system: System, policy: Ints, goal: float) -> tuple[Floats, Ints] | 
     target, residuals = 0.1 * float(np.abs(chain.rewards).max()), [math.inf] * 3
     while True:
         before, held = values.copy(), policy.copy()
-        if not mix(chain, values, max(target, goal / 2)):
+        if not mix(chain, values, max(target, accuracy / 2)):
             return None
         rise = system.gamma * float((values - before).max())
         rise = max(rise, 0.0) if system.can_end else rise
         residual = improve(system.packed, chain.packed, values, policy, scratch, rise)
-        if residual <= max(goal, system.noise(values)):
+        if residual <= max(accuracy, system.noise(values)):
             return values, policy
         if not residual < residuals[-3] / 4:
             return None
@@ -86,7 +90,7 @@ def _mixing(system: System, policy: Ints, goal: float) -> tuple[Floats, Ints] | 
 
 
 def _policy_iteration(
-    system: System, values: Floats, policy: Ints, goal: float, warm: bool
+    system: System, values: Floats, policy: Ints, accuracy: float, warm: bool
 ) -> tuple[Floats, Ints]:
     """Rounds of Gauss-Seidel sweeps and of exact evaluation, with about equal work in each.
 
@@ -98,19 +102,19 @@ def _policy_iteration(
     orders, laps = _sweep_orders(system, values)
     for rounds, order in enumerate(orders):
         held = policy.copy()
-        settled = _sweeps(system, order, values, policy, goal, laps, warm)
+        settled = _sweeps(system, order, values, policy, accuracy, laps, warm)
         if (system.gamma < 1 or _keep_ending(system, policy, held)) and settled:
             break
         chain = system.take(policy)
-        exact, work = chain_values(chain, values, goal)
+        exact, work = chain_values(chain, values, accuracy)
         if system.gamma == 1 and not (values - exact).max() <= np.abs(exact).max() / 2:
             break  # No value can truly fall: these episodes are too long for floating point.
         values[:] = exact
-        if not (values - reached).max() > max(goal, system.noise(values)):
+        if not (values - reached).max() > max(accuracy, system.noise(values)):
             break
         if rounds % 2 and system.size > _TINY:
             _head_for(
-                system, values, policy, chain.downstream(np.flatnonzero(policy != held)), goal
+                system, values, policy, chain.downstream(np.flatnonzero(policy != held)), accuracy
             )
         np.maximum(reached, values, out=reached)
         laps = int(work / (2 * system.reads + _PASSES * chain.reads)) + (system.size <= DENSE)
@@ -118,16 +122,22 @@ def _policy_iteration(
 
 
 def _sweeps(
-    system: System, order: Ints, values: Floats, policy: Ints, goal: float, laps: int, warm: bool
+    system: System,
+    order: Ints,
+    values: Floats,
+    policy: Ints,
+    accuracy: float,
+    laps: int,
+    warm: bool,
 ) -> bool:
-    """Sweep in place, and say whether that reached the goal.
+    """Sweep in place, and say whether that reached the accuracy.
 
     A lap improves the policy in both directions, then follows it in whichever gained more.
     """
     ways, own, before = (order, order[::-1].copy()), np.arange(system.size), math.inf
-    sweep = kernels.sweep.specialised(system.packed, order, values, policy, goal)
+    sweep = kernels.sweep.specialised(system.packed, order, values, policy, accuracy)
     for left in reversed(range(laps + 1)):
-        enough, gains, switches = max(goal, system.noise(values)), [], 0
+        enough, gains, switches = max(accuracy, system.noise(values)), [], 0
         margin = enough / 2 if warm else 0.0
         for way in ways:
             change, gain, switched = sweep(system.packed, way, values, policy, margin)
@@ -144,7 +154,7 @@ def _sweeps(
     return False
 
 
-def _head_for(system: System, values: Floats, policy: Ints, front: Ints, goal: float) -> None:
+def _head_for(system: System, values: Floats, policy: Ints, front: Ints, accuracy: float) -> None:
     """Try heading for the states that just improved, and keep that wherever it does better.
 
     Where moves can slip, news fades as it travels, so sweeps advance only a few states a pass.
@@ -155,8 +165,8 @@ def _head_for(system: System, values: Floats, policy: Ints, front: Ints, goal: f
     bold = np.where(depths > 0, graph.downhill(depths, np.zeros_like(rows), rows), policy)
     if system.gamma == 1:
         _keep_ending(system, bold, policy)
-    reached, held = chain_values(system.take(bold), values, goal)[0], policy.copy()
-    better = reached > values + max(goal, system.noise(values))
+    reached, held = chain_values(system.take(bold), values, accuracy)[0], policy.copy()
+    better = reached > values + max(accuracy, system.noise(values))
     values[better], policy[better] = reached[better], bold[better]
     if system.gamma == 1:
         _keep_ending(system, policy, held)
@@ -229,9 +239,9 @@ def answer(
     if best.bound <= 0.9 * tolerance or not np.isfinite(best.values).all():
         return best
     rest = system.paying(best.advantages)
-    goal = max(0.4 * tolerance / best.horizon, float(best.errors[best.policy].mean()) / 4)
+    accuracy = max(0.4 * tolerance / best.horizon, float(best.errors[best.policy].mean()) / 4)
     with suppress(RewardingLoop):  # One that only rounding has made.
-        finer = _stage(rest, best.policy, best.errors.copy(), goal, True)
+        finer = _stage(rest, best.policy, best.errors.copy(), accuracy, True)
         finer = finer._replace(values=best.values + finer.values)
         if finer.bound > 0.9 * tolerance and system.can_end:
             finer = _over_episodes(system, finer, cap, tolerance)
@@ -243,11 +253,11 @@ def _stage(
     system: System,
     policy: Ints,
     errors: Floats,
-    goal: float,
+    accuracy: float,
     warm: bool,
     guess: Floats | None = None,
 ) -> Answer:
-    values, policy = optimise(system, policy, goal, warm, guess)
+    values, policy = optimise(system, policy, accuracy, warm, guess)
     advantages, residual = _residual(system, values, policy, errors)
     horizon = _discounted_horizon(system)
     bound = residual * horizon if math.isfinite(horizon) else math.inf

@@ -18,8 +18,8 @@ _CANCELLED = 1e-12
 """A round trip's reward counts as 0 below this share of the rewards on the way."""
 
 
-def chain_values(chain: System, guess: Floats, goal: float) -> tuple[Floats, float]:
-    """Values with a residual near `goal` or rounding, and the work done, in outcomes read.
+def chain_values(chain: System, guess: Floats, accuracy: float) -> tuple[Floats, float]:
+    """Values with a residual near `accuracy` or rounding, and the work done, in outcomes read.
 
     At γ = 1 every state must be able to reach an end.
     """
@@ -32,22 +32,22 @@ def chain_values(chain: System, guess: Floats, goal: float) -> tuple[Floats, flo
         order = chain.downstream(np.arange(size))
         kernels.unwind(chain.packed, order, np.zeros(size, bool), values)
         return values, 10 * chain.reads
-    if mix(chain, values, goal):
+    if mix(chain, values, accuracy):
         return values, 10.0 * len(chain.weights)
-    return sparse_values(chain, guess, goal)
+    return sparse_values(chain, guess, accuracy)
 
 
-def mix(chain: System, values: Floats, goal: float) -> bool:
-    """Iterate in place while the chain mixes fast, and say whether that reached the goal."""
+def mix(chain: System, values: Floats, accuracy: float) -> bool:
+    """Iterate in place while the chain mixes fast, and say whether that reached the accuracy."""
     arguments = chain.packed, values, float(chain.leaks.sum())
     step, before = kernels.step.specialised(*arguments), np.inf
     residual = step(*arguments)
     while residual < 0.7 * before:
-        before, enough = residual, max(goal, chain.noise(values))
+        before, enough = residual, max(accuracy, chain.noise(values))
         for _ in range(6):
             if (residual := step(*arguments)) <= enough:
                 return True
-    return residual <= goal
+    return residual <= accuracy
 
 
 def discounted_visits(chain: System, start: Floats) -> Floats:
@@ -58,11 +58,11 @@ def discounted_visits(chain: System, start: Floats) -> Floats:
         def apply(vector: Floats) -> Floats:
             return vector - chain.gamma * (moves @ vector)
 
-        residual, before, goal = start, np.inf, 1e-10 * float(start.max())
+        residual, before, accuracy = start, np.inf, 1e-10 * float(start.max())
         while (size := float(np.abs(residual).max())) < before / 100:
-            if size <= goal:
+            if size <= accuracy:
                 return visits
-            visits += krylov_cycle(apply, residual, goal, [])
+            visits += krylov_cycle(apply, residual, accuracy, [])
             residual, before = start - apply(visits), size
     backwards = System.chain(moves.tocsr(), 1 - moves.sum(axis=1), start, chain.gamma)
     method = chain_values if chain.size <= DENSE else sparse_values

@@ -64,5 +64,8 @@ class PolicyValues:
     def _by_mixing(self, policy: Ints) -> Floats | None:
         """Elimination fills in on the random models that iteration solves in a few sweeps."""
         chain = self.system.take(self.system.first[:-1] + np.maximum(policy, 0))
-        values, goal = np.zeros(chain.size), 1e-12 * (1 - chain.gamma) * reward_scale(chain.rewards)
-        return values if mix(chain, values, goal) else None
+        values, accuracy = (
+            np.zeros(chain.size),
+            1e-12 * (1 - chain.gamma) * reward_scale(chain.rewards),
+        )
+        return values if mix(chain, values, accuracy) else None

@@ -37,19 +37,19 @@ except Exception as error:
 """
 
 
-def sparse_values(chain: System, guess: Floats, goal: float) -> tuple[Floats, float]:
+def sparse_values(chain: System, guess: Floats, accuracy: float) -> tuple[Floats, float]:
     """As `chain_values`. If both methods fail, the caller's bound shows it."""
     graph, reads = Graph(chain), chain.reads
     order, values, residual = _order(graph), guess.copy(), math.inf
     for _ in range(3):  # This settles a chain with no cycle, or with long ones only.
         residual = _sweep(chain, order, values)
-    if residual <= max(goal, chain.noise(values)):
+    if residual <= max(accuracy, chain.noise(values)):
         return values, 20 * reads
     width, has_hubs = _width(graph)
     direct = 100 * reads + 2.0 * width**3 if width <= _WIDEST else math.inf
     cycle, history = _CYCLE * (reads + _CYCLE * chain.size / 2), [residual]
     directions: list[tuple[Floats, Floats]] = []
-    while (enough := max(goal, chain.noise(values))) < history[-1]:
+    while (enough := max(accuracy, chain.noise(values))) < history[-1]:
         if cycle * _cycles_needed(history, enough) > direct:
             exact = _factorised(chain, has_hubs, reads > _LONG_READS or width > _LONG_WIDTH)
             return exact if np.isfinite(exact).all() else values, direct
@@ -81,7 +81,11 @@ def _sweep(chain: System, order: Ints, values: Floats) -> float:
 
 
 def _correction(
-    chain: System, order: Ints, values: Floats, goal: float, directions: list[tuple[Floats, Floats]]
+    chain: System,
+    order: Ints,
+    values: Floats,
+    accuracy: float,
+    directions: list[tuple[Floats, Floats]],
 ) -> Floats:
     """One cycle of LGMRES towards the fixed point of a Gauss-Seidel sweep."""
 
@@ -91,13 +95,15 @@ def _correction(
         return after - before
 
     unpaid = chain.paying(np.zeros(chain.size))
-    return krylov_cycle(lambda x: -change(unpaid, x), change(chain, values), goal / 2, directions)
+    return krylov_cycle(
+        lambda x: -change(unpaid, x), change(chain, values), accuracy / 2, directions
+    )
 
 
 def krylov_cycle(
     apply: Callable[[Floats], Floats],
     residual: Floats,
-    goal: float,
+    accuracy: float,
     directions: list[tuple[Floats, Floats]],
 ) -> Floats:
     """One cycle of LGMRES (Baker, Jessup and Manteuffel) towards `apply(x) = residual`.
@@ -124,7 +130,7 @@ def krylov_cycle(
         np.divide(rest, column[-1] or 1.0, out=basis[step + 1])
         weights = np.linalg.lstsq(hessenberg[: step + 2, : step + 1], wanted[: step + 2])[0]
         fitted = hessenberg[: step + 2, : step + 1] @ weights
-        if _norm(fitted - wanted[: step + 2]) <= max(goal, 1e-13 * wanted[0]):
+        if _norm(fitted - wanted[: step + 2]) <= max(accuracy, 1e-13 * wanted[0]):
             break
     result = np.einsum("i,ij->j", weights[:_CYCLE], basis[: min(step + 1, _CYCLE)])
     for weight, (direction, _) in zip(weights[_CYCLE:], directions, strict=False):

@@ -1,6 +1,6 @@
 """Short jobs on a table, which are over before the usual checks and snapshots would repay.
 
-They run the same loop on the same parts. But the tables are only copied at each mark, and those of
+They run the same loop on the same parts. But the tables are only copied at each point, and those of
 many seeds are then checked and measured together. A job is timed whole, and its seconds are shared
 out by steps.
 """
@@ -35,20 +35,20 @@ _MOST_HELD = 100_000
 
 class BatchedRuns:
     def __init__(
-        self, sample: Trainer, new_trainer: Callable[[int], Trainer], marks: Sequence[int]
+        self, sample: Trainer, new_trainer: Callable[[int], Trainer], eval_steps: Sequence[int]
     ) -> None:
         learner: Any = sample.learner
         self.sample, self.new_trainer = sample, new_trainer
-        self.intervals = np.diff(marks, prepend=0)
-        self.shares = np.array(marks) / marks[-1]
+        self.intervals = np.diff(eval_steps, prepend=0)
+        self.shares = np.array(eval_steps) / eval_steps[-1]
         self.loop = _run_job.specialised(
             *_state(learner), self.intervals, learner.q.weights, np.empty((2, 2))
         )
         self.available = learner.sampler.available
-        self.at_once = max(1, _MOST_HELD // (len(marks) * self.available.size))
+        self.at_once = max(1, _MOST_HELD // (len(eval_steps) * self.available.size))
 
     @staticmethod
-    def suits(sample: Trainer, marks: Sequence[int]) -> bool:
+    def suits(sample: Trainer, eval_steps: Sequence[int]) -> bool:
         """At γ = 1 a policy is more than the best action of each state."""
         learner, problem, taken = sample.learner, sample.problem, sample.configuration.settings
         ratio = taken.get("replay_ratio", taken.get("replays", 1) * taken.get("window", 1))
@@ -58,12 +58,12 @@ class BatchedRuns:
             and type(learner) is TDLearner
             and isinstance(learner.q, Table)
             and not is_the_answer(learner.target)
-            and marks[-1] <= min(_MOST_STEPS, _MOST_UPDATES / ratio)
-            and len(marks) * learner.size() <= 10 * _MOST_HELD
+            and eval_steps[-1] <= min(_MOST_STEPS, _MOST_UPDATES / ratio)
+            and len(eval_steps) * learner.size() <= 10 * _MOST_HELD
         )
 
     def run(self, seeds: Sequence[int], rows: Floats, stop: threading.Event) -> Floats | None:
-        """The Q at each mark of each seed, or None if one diverges or `stop` is set."""
+        """The Q at each point of each seed, or None if one diverges or `stop` is set."""
         tables = np.empty((len(seeds), len(self.intervals), self.available.size))
         seconds, updates = [], []
         for job, learner in enumerate(self._learners(seeds)):
@@ -110,7 +110,7 @@ def _run_job(
     source: Any, actor: Any, learner: Any, intervals: Ints, weights: Floats, tables: Floats
 ) -> None:
     """One call for a whole job: threads that often let go of Python's lock only queue for it."""
-    for mark in range(len(intervals)):
-        iterate(source, actor, learner, intervals[mark])
+    for point in range(len(intervals)):
+        iterate(source, actor, learner, intervals[point])
         for index in range(len(weights)):
-            tables[mark, index] = weights[index]
+            tables[point, index] = weights[index]

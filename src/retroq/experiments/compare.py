@@ -164,7 +164,7 @@ def _carry_out(
     with (
         interrupts.deferred() as stop,
         ExitStack() as files,
-        closing(Scheduler(executor, len(design.marks), keep, stop)) as scheduler,
+        closing(Scheduler(executor, len(design.eval_steps), keep, stop)) as scheduler,
     ):
         if folder:
             journal = files.enter_context(

@@ -35,7 +35,7 @@ class Design:
     identity: str
     variants: Sequence[Variant]
     seeds: int
-    marks: Sequence[int]
+    eval_steps: Sequence[int]
     """The steps at which each job is measured."""
     measures: Sequence[str]
     """Those that this problem has, the one that ranks first."""
@@ -100,7 +100,7 @@ def designed(
         identity(problem),
         variants,
         seeds,
-        _marks(problem, variants, request.get("steps"), request.get("points")),
+        _eval_steps(problem, variants, request.get("steps"), request.get("points")),
         list(dict.fromkeys(measures)),
         _threshold(evaluator, measures[0], request.get("threshold")),
         optimal,
@@ -113,7 +113,7 @@ def designed(
     return design, methods
 
 
-def _marks(problem: Problem, variants: list[Variant], steps: Any, points: Any) -> list[int]:
+def _eval_steps(problem: Problem, variants: list[Variant], steps: Any, points: Any) -> list[int]:
     """Even where each point costs episodes, and otherwise even on a logarithmic scale."""
     steps = None if steps is None else count("steps", steps)
     points = None if points is None else count("points", points, high=1000)
@@ -128,7 +128,7 @@ def _marks(problem: Problem, variants: list[Variant], steps: Any, points: Any) -
         places = np.linspace(steps, 0, points or 10, endpoint=False)
     digits = 2 if len(places) <= 30 else 4
     rounded = {int(float(f"{place:.{digits}g}")) for place in places[1:]}
-    return [*sorted(mark for mark in rounded if 0 < mark < steps), steps]
+    return [*sorted(point for point in rounded if 0 < point < steps), steps]
 
 
 def _threshold(evaluator: Evaluator, measure: str, given: Any) -> float | None:
@@ -183,8 +183,8 @@ def reusable(earlier: Design, design: Design, outcomes: JobResults) -> JobResult
 def _terms(design: Design) -> dict[str, Any]:
     return {
         "gamma": design.gamma,
-        "steps": design.marks[-1],
-        "points": list(design.marks),
+        "steps": design.eval_steps[-1],
+        "points": list(design.eval_steps),
         "episodes": design.episodes,
         "methods or settings": [
             (variant.label, variant.method, {k: digest(v) for k, v in variant.settings.items()})

@@ -169,7 +169,7 @@ def local_executor(workload: Workload, workers: int | None, n_jobs: int) -> Exec
             "core, and any state that it keeps across resets passed from job to job."
         )
         return Threads(workload, 1, note)
-    crowded = n_jobs >= _WORTH_PROCESSES and size * _LOCKED_STEPS > design.marks[-1]
+    crowded = n_jobs >= _WORTH_PROCESSES and size * _LOCKED_STEPS > design.eval_steps[-1]
     if size == 1 or (all(variant.compiled for variant in design.variants) and not crowded):
         return Threads(workload, size)
     try:

@@ -45,7 +45,7 @@ def sign_of(measure: str) -> int:
 
 
 def measured(design: Design, rows: Floats, measure: str) -> Floats:
-    """(..., marks) of (..., marks, columns), with NaN where a job has no figure."""
+    """(..., eval_steps) of (..., eval_steps, columns), with NaN where a job has no figure."""
     if measure != "gap":
         return rows[..., COLUMNS.index(measure)]
     assert design.optimal_value is not None
@@ -58,7 +58,9 @@ def to_threshold(design: Design, rows: Floats, measure: str) -> Floats:
     sign = sign_of(design.measure)
     met = sign * measured(design, rows, design.measure) <= sign * design.threshold
     met = np.logical_and.accumulate(met[..., ::-1], axis=-1)[..., ::-1]
-    return np.where(met, design.marks if measure == STEPS else rows[..., SECONDS], np.inf).min(-1)
+    return np.where(met, design.eval_steps if measure == STEPS else rows[..., SECONDS], np.inf).min(
+        -1
+    )
 
 
 def same_updates(a: float, b: float) -> bool:
@@ -99,7 +101,7 @@ class Field:
 
     @cached_property
     def rows(self) -> Floats:
-        """(variants, seeds, marks, columns)."""
+        """(variants, seeds, eval_steps, columns)."""
         return np.array([self.outcomes.of(variant, self.seeds).rows for variant in self.variants])
 
     @cached_property
@@ -128,7 +130,7 @@ class Field:
         return len(set(self.sampling)) > 1
 
     def along(self, measure: str) -> Floats:
-        """(variants, marks, seeds)."""
+        """(variants, eval_steps, seeds)."""
         values = measured(self.design, self.rows, measure).swapaxes(1, 2)
         return np.where(np.isnan(values), sign_of(measure) * np.inf, values)
 

@@ -43,9 +43,9 @@ def _curves(field: Field, places: list[int], measure: str) -> list[Chart]:
     middles, bands = iqm(values), interval(resampled(values, rough=True), len(field.seeds))
     bands[:, :, -1] = np.array(field.standings(measure))[places, 1:].T
     bands = np.where(np.isnan(bands), middles, bands)
-    steps = np.broadcast_to(design.marks, middles.shape)
+    steps = np.broadcast_to(design.eval_steps, middles.shape)
     axes = [("Steps", steps), ("Seconds of learning", iqm(field.along("seconds")[places]))]
-    at_the_end_only = design.kind == "log" and (measure == "value" or len(design.marks) == 1)
+    at_the_end_only = design.kind == "log" and (measure == "value" or len(design.eval_steps) == 1)
     ranks = measure == design.measure and design.threshold is not None
     return [
         Chart(
@@ -64,9 +64,9 @@ def _curves(field: Field, places: list[int], measure: str) -> list[Chart]:
 
 
 def _reached(field: Field, places: list[int]) -> Chart:
-    marks, steps = np.array(field.design.marks), field.final(STEPS)
-    shares = 100 * (steps[:, :, None] <= marks).mean(axis=1)
-    lines = [Series(marks, shares[place], brief(field.labels[place])) for place in places]
+    eval_steps, steps = np.array(field.design.eval_steps), field.final(STEPS)
+    shares = 100 * (steps[:, :, None] <= eval_steps).mean(axis=1)
+    lines = [Series(eval_steps, shares[place], brief(field.labels[place])) for place in places]
     return Chart("Steps", "Seeds that met the threshold, %", lines, field.design.kind == "model")
 
 

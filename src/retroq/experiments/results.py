@@ -9,8 +9,8 @@ import numpy as np
 from retroq.arrays import Floats
 
 COLUMNS = ("seconds", "value", "error", "low", "high", "updates")
-"""What is noted at each mark. `low` and `high` bound a value that is only estimated, and `updates`
-is noted at the last mark only."""
+"""What is noted at each point. `low` and `high` bound a value that is only estimated, and `updates`
+is noted at the last point only."""
 SECONDS, VALUE, ERROR, LOW, HIGH, UPDATES = range(len(COLUMNS))
 
 
@@ -30,7 +30,7 @@ class Finished:
     variant: int
     seeds: Sequence[int]
     rows: Floats
-    """(seeds, marks, columns), with NaN for what was not measured."""
+    """(seeds, eval_steps, columns), with NaN for what was not measured."""
     troubles: dict[int, Trouble]
     seconds: float = 0.0
 

@@ -122,8 +122,8 @@ def _batch(jobs: bytes, results: bytes, n_columns: int) -> Finished:
 def _results(design: Design, batches: Iterable[Finished]) -> JobResults:
     outcomes = JobResults()
     for batch in batches:
-        if batch.variant >= len(design.variants) or batch.rows.shape[1] != len(design.marks):
-            raise ValueError("its variants or marks are not those of the jobs in its journal")
+        if batch.variant >= len(design.variants) or batch.rows.shape[1] != len(design.eval_steps):
+            raise ValueError("its variants or eval_steps are not those of the jobs in its journal")
         outcomes.add(batch)
     return outcomes
 
@@ -133,12 +133,14 @@ def _design(record: Mapping[str, Any]) -> Design:
     variants = [_built(Variant, variant) for variant in record["variants"]]
     design: Design = _built(Design, {**record, "variants": variants})
     measures = ["value", "error"] + ["gap"] * (design.optimal_value is not None)
-    marks = design.marks
+    eval_steps = design.eval_steps
     checks = {
         "kind": design.kind in ("model", "log", "simulator", "env"),
         "variants": variants and all(type(x) is str for v in variants for x in v.taken.values()),
         "seeds": 0 < design.seeds <= MOST_JOBS,
-        "marks": marks and all(type(x) is int and x > 0 for x in marks) and marks == sorted(marks),
+        "eval_steps": eval_steps
+        and all(type(x) is int and x > 0 for x in eval_steps)
+        and eval_steps == sorted(eval_steps),
         "measures": design.measures and all(measure in measures for measure in design.measures),
         "request": "methods" in design.request,
         "source": "problem" in design.source,

@@ -100,7 +100,7 @@ def _on_the_measure(field: Field) -> str:
         _spoken(design, measure),
         f"{len(field.seeds):,} seed{'s' * (len(field.seeds) > 1)}",
     )
-    budget = f"after {design.marks[-1]:,} steps on {seeds}"
+    budget = f"after {design.eval_steps[-1]:,} steps on {seeds}"
     if not math.isfinite(standings[best].value):
         return f"No winner: every method lacks a finite {what} on over a quarter of its seeds."
     if len(labels) == 1:
@@ -257,7 +257,7 @@ def about(design: Design) -> Facts:
             f", after picking settings on {design.tuning_seeds[0]} to {design.tuning_seeds[-1]}"
         )
     rows = [("Problem", f"{brief(design.name)} ({design.kind})"), ("Gamma", repr(design.gamma))]
-    rows += [("Steps", f"{design.marks[-1]:,}"), ("Seeds", seeds)]
+    rows += [("Steps", f"{design.eval_steps[-1]:,}"), ("Seeds", seeds)]
     if design.optimal_value is not None:
         rows.append(("Optimal value", figure(design.optimal_value)))
     return [*rows, ("Threshold", threshold_of(design))] if design.threshold is not None else rows
@@ -268,7 +268,7 @@ def reading_of(comparison: ComparisonData) -> str:
     said = "Figures are interquartile means over seeds, with 95% bootstrap intervals."
     if comparison.design.threshold is not None:
         said += (
-            f" The threshold is checked at {len(comparison.design.marks)} points of each run, and "
+            f" The threshold is checked at {len(comparison.design.eval_steps)} points of each run, and "
             "counts from the point after which it stays met."
         )
     if comparison.design.kind == "log":

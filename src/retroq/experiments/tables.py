@@ -34,7 +34,7 @@ def jobs_table(design: Design, outcomes: JobResults) -> pl.DataFrame:
     counts = pl.Series("updates", rows[:, -1, UPDATES], nan_to_null=True).cast(pl.Int64)
     sampling = [design.variants[variant].sampling for variant, _ in jobs]
     return _keys(design, jobs, 1).with_columns(
-        pl.lit(design.marks[-1], pl.Int64).alias("steps"),
+        pl.lit(design.eval_steps[-1], pl.Int64).alias("steps"),
         counts,
         pl.Series("sampling", sampling, pl.String),
         *(pl.Series(name, column, nan_to_null=True) for name, column in figures.items()),
@@ -46,8 +46,8 @@ def jobs_table(design: Design, outcomes: JobResults) -> pl.DataFrame:
 def curves_table(design: Design, outcomes: JobResults) -> pl.DataFrame:
     jobs, rows = _stacked(design, outcomes)
     figures = _figures(design, rows)
-    frame = _keys(design, jobs, len(design.marks)).with_columns(
-        pl.Series("steps", np.tile(design.marks, len(jobs))),
+    frame = _keys(design, jobs, len(design.eval_steps)).with_columns(
+        pl.Series("steps", np.tile(design.eval_steps, len(jobs))),
         *(pl.Series(name, column.ravel(), nan_to_null=True) for name, column in figures.items()),
     )
     return frame.drop_nulls("seconds")
@@ -56,7 +56,7 @@ def curves_table(design: Design, outcomes: JobResults) -> pl.DataFrame:
 def _stacked(design: Design, outcomes: JobResults) -> tuple[list[tuple[int, int]], Floats]:
     jobs = sorted(outcomes.rows)
     rows = np.array([outcomes.rows[job] for job in jobs])
-    return jobs, rows.reshape(len(jobs), len(design.marks), len(COLUMNS))
+    return jobs, rows.reshape(len(jobs), len(design.eval_steps), len(COLUMNS))
 
 
 def _figures(design: Design, rows: Floats) -> dict[str, Floats]:
@@ -136,7 +136,7 @@ def as_json(comparison: ComparisonData) -> dict[str, Any]:
     return strict(
         {
             "problem": design.name,
-            "steps": design.marks[-1],
+            "steps": design.eval_steps[-1],
             **{name: getattr(design, name) for name in names},
             "finished": comparison.finished,
             "winner": comparison.winner,

@@ -96,7 +96,7 @@ class Worker:
     def run(self, batch: Batch) -> Finished:
         """The jobs of the batch, or those that were finished when `stop` was set."""
         index, seeds = batch
-        rows, troubles, done = blank(len(seeds), len(self.design.marks)), {}, 0
+        rows, troubles, done = blank(len(seeds), len(self.design.eval_steps)), {}, 0
         began = time.perf_counter()
         with suppress(_Stopped):
             if index not in self._batched:
@@ -119,14 +119,14 @@ class Worker:
 
     def _prepare(self, index: int) -> BatchedRuns | None:
         """Takes steps that are thrown away, so that compiling counts in no job's seconds."""
-        marks = self.design.marks
+        eval_steps = self.design.eval_steps
         with suppress(Exception), self.workload.fresh() as problem:
             sample = self._trainer(problem, index, 0)
-            if BatchedRuns.suits(sample, marks):
-                return BatchedRuns(sample, partial(self._trainer, problem, index), marks)
+            if BatchedRuns.suits(sample, eval_steps):
+                return BatchedRuns(sample, partial(self._trainer, problem, index), eval_steps)
             if not sample.configuration.one_pass:
                 steps = _NETWORK_WARM_UP if sample.configuration.has_network else 1
-                self._reach(sample, min(steps, marks[-1]))
+                self._reach(sample, min(steps, eval_steps[-1]))
         return None
 
     def _attempt(self, index: int, seed: int, rows: Floats) -> Trouble | None:
@@ -141,15 +141,15 @@ class Worker:
 
     def _job(self, trainer: Trainer, rows: Floats) -> Trouble | None:
         """Policies are scored at the end unless they are large, since playing moves the env on."""
-        marks, c = self.design.marks, trainer.configuration
+        eval_steps, c = self.design.eval_steps, trainer.configuration
         waits = not self.workload.evaluator or trainer.sampler.available.size <= _MOST_HELD
-        trainer.sampler.expect(marks[-1])
+        trainer.sampler.expect(eval_steps[-1])
         held: list[Learned] = []
-        for index in range(len(marks) - 1 if c.one_pass else 0, len(marks)):
+        for index in range(len(eval_steps) - 1 if c.one_pass else 0, len(eval_steps)):
             if held and not waits:
                 self._score(trainer, [held.pop()], rows[index - 1 : index])
             try:
-                learned, rows[index, SECONDS] = self._reach(trainer, marks[index])
+                learned, rows[index, SECONDS] = self._reach(trainer, eval_steps[index])
             except Diverged as error:
                 self._score(trainer, held, rows[index - len(held) : index])
                 return Trouble("diverged", str(error))
@@ -163,9 +163,9 @@ class Worker:
         self._score(trainer, held[:rest], rows[-len(held) :][:rest])
         return Trouble("unscored", reason) if np.isnan(rows[-1, VALUE]) else None
 
-    def _reach(self, trainer: Trainer, mark: int) -> tuple[Learned, float]:
-        """What is learned by a mark, and the seconds that a run which ended there would take."""
-        for _ in [0] if trainer.configuration.one_pass else trainer.advance_to(mark):
+    def _reach(self, trainer: Trainer, point: int) -> tuple[Learned, float]:
+        """What is learned by a point, and the seconds that a run which ended there would take."""
+        for _ in [0] if trainer.configuration.one_pass else trainer.advance_to(point):
             if self.stop.is_set():
                 raise _Stopped
         trainer.check()

@@ -1,5 +1,6 @@
 """What a learner hands back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -39,9 +40,11 @@ class Learned:
 
 def choose(problem: ProblemInfo, learned: Learned, observation: Any, mask: Any = None) -> int:
     """The index of the greedy action."""
-    state = None
+    state, space = None, problem.space
+    if mask is None and space and (key := space.mask_key(len(problem.actions))):
+        mask = observation[key] if isinstance(observation, Mapping) else None
     if problem.states is not None:
-        label = problem.space.label(observation) if problem.space else observation
+        label = space.label(observation) if space else problem.states.flatten(observation)
         state = problem.states.find(label) if learned.function else problem.states.index(label)
     if state is None:
         assert learned.function is not None

@@ -9,7 +9,7 @@ from retroq.compiled import kernel, part, unsigned
 from retroq.intrinsics import either, seldom
 
 TIED = 2**32 - 1
-RANK = np.dtype([("top", "f8"), ("rival", "f8"), ("leader", "i8"), ("greedy", "i8")])
+RANK = np.dtype([("top", "f8"), ("runner_up", "f8"), ("leader", "i8"), ("greedy", "i8")])
 
 
 @part
@@ -17,8 +17,8 @@ class Table(NamedTuple):
     """One weight for each pair.
 
     Scanning a row for its maximum would put a chain of comparisons between each step and the next.
-    So each state remembers its `top` value, the `leader` that has it (or TIED), and a `rival` that
-    no other action exceeds. The row is scanned only when the top and the rival meet.
+    So each state remembers its `top` value, the `leader` that has it (or TIED), and a `runner_up` that
+    no other action exceeds. The row is scanned only when the top and the runner_up meet.
     """
 
     weights: Floats
@@ -50,24 +50,24 @@ class Table(NamedTuple):
             rank = self.ranks[state]
             leads = action == rank["leader"]
             rank["top"] = either(leads, value, rank["top"])
-            rank["rival"] = either(leads, rank["rival"], max(rank["rival"], value))
-            if seldom((rank["top"] <= rank["rival"]) & (value != before)):
+            rank["runner_up"] = either(leads, rank["runner_up"], max(rank["runner_up"], value))
+            if seldom((rank["top"] <= rank["runner_up"]) & (value != before)):
                 self.admit(state)
 
     def admit(self, state: int) -> None:
         """Rank a state's actions afresh, as after a change in which are available."""
-        top, rival, leader = -np.inf, -np.inf, TIED
+        top, runner_up, leader = -np.inf, -np.inf, TIED
         for action in range(self.available.shape[1]):
             value = self.dot(self.weights, state, action)
             value = either(self.available[state, action], value, -np.inf)
             leader = either(value > top, action, leader)
-            rival = max(rival, min(top, value))
+            runner_up = max(runner_up, min(top, value))
             top = max(top, value)
         if len(self.ranks):
             rank = self.ranks[state]
-            rank["top"], rank["rival"] = top, rival
-            rank["leader"] = rank["greedy"] = leader if top > rival else TIED
-            if top == rival > -np.inf:
+            rank["top"], rank["runner_up"] = top, runner_up
+            rank["leader"] = rank["greedy"] = leader if top > runner_up else TIED
+            if top == runner_up > -np.inf:
                 ties, other = 0, 0
                 for action in range(leader + 1, self.available.shape[1]):
                     if (

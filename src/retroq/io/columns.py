@@ -1,12 +1,12 @@
 """Which column plays which role."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from retroq.checks import choice
+from retroq.reports.commands import shell_join
 
 Columns: TypeAlias = Mapping[str, str | Sequence[str] | None]
 Roles: TypeAlias = dict[str, list[int]]
@@ -149,7 +149,7 @@ class Layout:
 
 
 def _as_cost(name: str) -> str:
-    flag = shlex.quote(f"reward=-{name}")
+    flag = shell_join([f"reward=-{name}"])
     return f"Rewards are maximised, so to keep {name!r} low say --column {flag}"
 
 

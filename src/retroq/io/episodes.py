@@ -1,7 +1,5 @@
 """Which rows form an episode: those with one id, or those that follow on from each other."""
 
-import shlex
-
 import numpy as np
 import polars as pl
 
@@ -12,6 +10,7 @@ from retroq.io.ordering import KEEP_ORDER, read_times, refuse_disorder, sort_by_
 from retroq.io.rows import Rows
 from retroq.io.table import factor
 from retroq.io.times import Times
+from retroq.reports.commands import shell_join
 
 _EVIDENCE = 20
 """So many cases show a pattern that chance would not."""
@@ -174,7 +173,7 @@ def refuse_unnamed_episodes(rows: Rows, ends_unknown: bool = False) -> None:
     """
     for column in rows.table.cells.get("unit", []):
         if _changes_the_answer(rows, column, ends_unknown):
-            flag = shlex.quote(column.name)
+            flag = shell_join([column.name])
             raise ValueError(
                 f"{rows.table.name}: the column {column.name!r} seems to tell episodes apart, and "
                 f"without it they start, go on or end elsewhere. Say --episode {flag}, or "

@@ -73,7 +73,9 @@ class OutputFolder:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(OSError):  # A rival that has it open finds that it is gone, and tries again.
+        with suppress(
+            OSError
+        ):  # Another writer that has it open finds that it is gone, and tries again.
             (self.path / _LOCK).unlink()
         self._lock.release()
         with suppress(OSError):  # Folders that were made for nothing.

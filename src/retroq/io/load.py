@@ -2,23 +2,21 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from retroq.checks import discount, refuse
-from retroq.io.read import SUFFIXES, read
-from retroq.problems import builtin
+from retroq.checks import discount, given, refuse
+from retroq.io.read import SUFFIXES, is_data_folder, read
+from retroq.problems.builtin import BUILTIN
 from retroq.problems.contract import check_env, check_simulator
 from retroq.problems.env import LiveEnv
-from retroq.problems.linear_mdp import baird, linear_mdp
 from retroq.problems.mdp import MDP
 from retroq.problems.problem import Problem
 from retroq.problems.simulator import Simulator
 
-BUILTIN: dict[str, Callable[..., MDP]] = {**builtin.BUILTIN, "linear": linear_mdp, "baird": baird}
 GYMNASIUM_GAMMA = 0.99
 _NEEDS_A_NAME = "applies only to an env's id or a built-in problem"
 _FILE_ENDINGS = (*SUFFIXES, ".xlsx", ".xls")  # The reader explains why it refuses those.
@@ -92,13 +90,10 @@ def _is_table(source: Any) -> bool:
 
 def _holds_data(name: str) -> bool:
     """A folder of results may well be named after its env, so only a data set's folder counts."""
-    path = os.path.expanduser(name)
-    if not os.path.isdir(path) or os.path.isdir(Path(path, "data")):
+    path = Path(os.path.expanduser(name))
+    if not os.path.isdir(path):
         return os.path.exists(path)
-    if any(Path(path, result).exists() for result in _RESULTS):
-        return False
-    parts = ("*.parquet", "*.pq", "*.parq", "part-*", "*=*/")  # The last is a Hive partition.
-    return any(any(Path(path).glob(pattern)) for pattern in parts)
+    return not any((path / result).exists() for result in _RESULTS) and is_data_folder(path)
 
 
 def _is_env(source: Any) -> bool:
@@ -118,7 +113,7 @@ def _named(name: str, gamma: float | None, arguments: dict[str, Any]) -> Problem
     known = inspect.signature(BUILTIN[name]).parameters
     if unknown := arguments.keys() - known:
         raise ValueError(f"{name} takes {', '.join(known)}; not {', '.join(sorted(unknown))}")
-    return BUILTIN[name](**arguments | ({} if gamma is None else {"gamma": gamma}))
+    return BUILTIN[name](**arguments | given(gamma=gamma))
 
 
 def _from_env(env: Any, gamma: float | None) -> Problem:

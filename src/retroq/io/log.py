@@ -37,6 +37,7 @@ class Log(LogData):
         terminated: Any = None,
         truncated: Any = None,
         episode: Any = None,
+        step: Any = None,
         ends: str | None = None,
         name: str = "log",
     ) -> "Log":
@@ -51,7 +52,7 @@ class Log(LogData):
         gamma = discount(gamma)
         columns = {"state": state, "action": action, "reward": reward, "next_state": next_state}
         flags = {"terminated": terminated, "truncated": truncated, "episode": episode}
-        return cls.of(build_log(read_arrays(columns | flags), gamma, ends, name))
+        return cls.of(build_log(read_arrays(columns | flags | {"step": step}), gamma, ends, name))
 
     @classmethod
     def from_frame(
@@ -96,17 +97,17 @@ class Log(LogData):
 def log_frame(log: LogData) -> "pl.DataFrame":
     import polars as pl
 
-    return pl.DataFrame(
-        [
-            pl.Series("episode", np.cumsum(log.first) - 1),
-            *_labelled("state", log.states, log.state),
-            *_labelled("action", log.actions, log.action),
-            pl.Series("reward", log.reward.copy()),
-            *_labelled("next_state", log.states, log.next_state),
-            pl.Series("terminated", log.terminated),
-            pl.Series("truncated", log.last & ~log.terminated),
-        ]
-    )
+    columns = [
+        *_labelled("state", log.states, log.state),
+        *_labelled("action", log.actions, log.action),
+        pl.Series("reward", log.reward.copy()),
+        *_labelled("next_state", log.states, log.next_state),
+        pl.Series("terminated", log.terminated),
+    ]
+    if not log.has_episodes:
+        return pl.DataFrame(columns)
+    episode = pl.Series("episode", np.cumsum(log.first) - 1)
+    return pl.DataFrame([episode, *columns, pl.Series("truncated", log.last & ~log.terminated)])
 
 
 def save_log(log: LogData, path: Path) -> None:

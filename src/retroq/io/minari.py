@@ -114,7 +114,7 @@ def _columns(episode: Any, index: int, steps: int, observed: Any, acted: Any) ->
     for role in reversed(columns):
         if (held := len(columns[role])) != steps:
             raise ValueError(f"it should hold {steps:,} steps, but has {held:,} for the {role}")
-    return columns | {"episode": np.full(steps, index)}
+    return columns | {"episode": np.full(steps, index), "step": np.arange(steps)}
 
 
 def _records(space: Any, values: Any) -> Array:

@@ -1,6 +1,5 @@
 """Sorting the rows of each episode by time, so that each step has one row."""
 
-import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +9,7 @@ from retroq.arrays import Bools, Ints, sort_stably
 from retroq.io.columns import TIME_NAMES, TIME_NAMES_EXACT, key, listing
 from retroq.io.rows import Rows
 from retroq.io.times import DAY, Times, readings
+from retroq.reports.commands import shell_join
 
 KEEP_ORDER = "If the rows are in order as they are, say --column step="
 
@@ -61,9 +61,10 @@ def refuse_disorder(rows: Rows, clocks: list[Times]) -> None:
     for times, rises, falls in counted:
         if falls > 9 * rises or (times.dated and falls > rises / 9):
             how = "runs backwards" if falls > 9 * rises else "is out of order"
+            flag = shell_join([f"step={times.name}"])
             raise ValueError(
                 f"{rows.table.name}: {times.name!r} {how} within episodes, but the next row gives "
-                f"the next state. Sort the rows with --column {shlex.quote(f'step={times.name}')}, "
+                f"the next state. Sort the rows with --column {flag}, "
                 f"which needs --episode and a time of its own for each row. {KEEP_ORDER}"
             )
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,28 +31,28 @@ def read(
 
     `source` is a path, a pandas or Polars frame, a Minari data set or "minari:ID". `columns` maps
     a role to the name of its column, to several names, or to None where no column plays it.
-    `ends` says how episodes end in a log with no terminated column. `episode` names the episode
-    column.
+    `ends` (terminal, early or cut-off) says how episodes end with no terminated column.
+    `episode` names the episode column.
     """
-    layout, name = Layout.of_problem(columns, episode), "log"
+    layout = Layout.of_problem(columns, episode)
     if _is_dataset(source):
         _refuse_options("a Minari data set", columns=columns, episode=episode)
         return Log.from_minari(source, gamma=gamma)
-    if isinstance(source, str | os.PathLike):
-        if not os.fspath(source):
-            raise ValueError("the path is empty")
-        path = Path(source).expanduser()
-        name = _stem(path.absolute())
-        with _opening(path):
-            if _signature(path) == b"PK\x03\x04" or path.suffix.lower() == ".npz":
-                _refuse_options("an NPZ file", columns=columns, ends=ends, episode=episode)
-                return read_npz(path, gamma, name)
-        gamma, table = discount(gamma), read_table(path, layout)
-    else:
+    if not isinstance(source, str | os.PathLike):
         from retroq.io.frames import read_frame
 
-        gamma, table, name = discount(gamma), read_frame(source, layout), "frame"
-    return _build(table, gamma, ends, name)
+        gamma = discount(gamma)
+        return _build(read_frame(source, layout), gamma, ends, "frame")
+    if not os.fspath(source):
+        raise ValueError("the path is empty")
+    path = Path(source).expanduser()
+    name, whole = _stem(path.absolute()), str(path.absolute())
+    with _opening(path):
+        if _signature(path) == b"PK\x03\x04" or path.suffix.lower() == ".npz":
+            _refuse_options("an NPZ file", columns=columns, ends=ends, episode=episode)
+            return replace(read_npz(path, gamma, name), path=whole)
+    gamma = discount(gamma)
+    return replace(_build(read_table(path, layout), gamma, ends, name), path=whole)
 
 
 def read_table(path: Path, layout: Layout) -> "RawTable":

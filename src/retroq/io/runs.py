@@ -41,7 +41,7 @@ _FINDINGS: dict[str, Any] = {
     "evidence": dict,
 }
 _FUNCTIONS = ("projection", "network")
-_LOG = [field.name for field in fields(LogData) if field.name != "space"]
+_LOG = [field.name for field in fields(LogData) if field.name not in ("space", "path")]
 
 
 def write_run(run: RunData, folder: OutputFolder) -> None:

@@ -87,7 +87,8 @@ def policy_of(
         return partial(choose, ProblemInfo.of(trainer.problem), learned)
 
     samples = partial(trainer.counts, evaluator.request) if evaluator.request else None
-    return Policy(learned.policy, actor, trainer.seed, samples, partial(_refit, trainer))
+    refit, largest = partial(_refit, trainer), trainer.sampler.largest_reward
+    return Policy(learned.policy, actor, trainer.seed, samples, refit, largest_reward=largest)
 
 
 def _refit(trainer: Trainer, rows: Bools) -> Any:

@@ -1,4 +1,4 @@
-"""What every method offers to the trainer, and the parts that its settings ask for."""
+"""What every method changing to the trainer, and the parts that its settings ask for."""
 
 from collections.abc import Callable
 from typing import Any

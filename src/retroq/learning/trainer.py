@@ -35,10 +35,10 @@ class Point:
     learned: Callable[[], Learned] | None
 
 
-def marks(after: int, total: int) -> Iterator[int]:
+def curve_steps(after: int, total: int) -> Iterator[int]:
     """Ten steps in each decade, which do not depend on the budget, and then the budget."""
-    grid = (mark * 10**power for power in itertools.count() for mark in _MARKS)
-    yield from (mark for mark in itertools.takewhile(total.__gt__, grid) if mark > after)
+    grid = (point * 10**power for power in itertools.count() for point in _MARKS)
+    yield from (point for point in itertools.takewhile(total.__gt__, grid) if point > after)
     if total > after:
         yield total
 
@@ -103,16 +103,16 @@ class Trainer:
         return drawn
 
     def run_to(self, total: int) -> Iterator[int]:
-        """`advance_to`, with a point on the learning curve at each mark."""
+        """`advance_to`, with a point on the learning curve at each point."""
         self.sampler.expect(total - self.steps)
-        # A mark reads every weight, which is too dear to do often between cheap steps.
+        # A point reads every weight, which is too dear to do often between cheap steps.
         size = self.learner.size() if self.configuration.compiled_steps else 0
         if self.learner.is_behind():  # It was stopped during a replay.
             yield from self.advance_to(self.steps)
-        for mark in marks(self.steps, total):
-            if size <= _LARGEST_SNAPSHOT or mark >= size or mark == total:
-                yield from self.advance_to(mark)
-                self.mark()
+        for point in curve_steps(self.steps, total):
+            if size <= _LARGEST_SNAPSHOT or point >= size or point == total:
+                yield from self.advance_to(point)
+                self.add_point()
 
     def run_until_certified(
         self, request: CertificateRequest, epsilon: float, budget: int
@@ -125,15 +125,15 @@ class Trainer:
             while True:
                 if wanted.any():  # A resumed run first finishes the round that it was in.
                     yield from self.advance_to(min(self.steps + int(wanted.sum()), budget))
-                    self.mark()
+                    self.add_point()
                 left = budget - self.steps
                 self.certified = self.learner.allocate(self.counts(request), request, epsilon, left)
                 if self.certified or not left:
                     return
         first = max(self.steps, min(self.sampler.available.size, budget - 1))
-        looks = [] if self.configuration.one_pass else list(marks(first, budget))
-        for mark in looks or [self.steps]:
-            yield from self.run_to(mark)
+        looks = [] if self.configuration.one_pass else list(curve_steps(first, budget))
+        for point in looks or [self.steps]:
+            yield from self.run_to(point)
             counts, policy = self.counts(request), self.learned().policy
             self.certified = request.certify(counts, policy, self.problem.gamma).gap <= epsilon
             if self.certified:
@@ -155,7 +155,7 @@ class Trainer:
     def learned(self) -> Learned:
         return self.learner.snapshot()()
 
-    def mark(self) -> None:
+    def add_point(self) -> None:
         self.check()
         self.points.append(self._point(keep=self.learner.size() <= _LARGEST_SNAPSHOT))
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from retroq.arrays import Floats, Ints
-from retroq.problems.env import LiveEnv
+from retroq.problems.env import LiveEnv, resets_singly
 from retroq.problems.masks import INFO_KEYS, METHOD, MaskReader, mask_method
 from retroq.problems.simulator import Simulator
 
@@ -150,7 +150,7 @@ class VectorEnvAdapter:
         self.dtype = self.env.single_action_space.dtype
         mode = self.env.metadata.get("autoreset_mode", vector.AutoresetMode.NEXT_STEP)
         self.mode = vector.AutoresetMode(mode).name
-        self.can_cut = isinstance(self.env.unwrapped, vector.SyncVectorEnv | vector.AsyncVectorEnv)
+        self.can_cut = resets_singly(self.env)
         """Whether one sub-env can be reset alone, as it is after `horizon` steps."""
         self.horizon = 2**62
         self.actions = np.zeros(self.env.num_envs, np.int64)

@@ -44,6 +44,11 @@ class LiveEnv:
     def states(self) -> Labels | None:
         return self.space.labels
 
+    @property
+    def can_cut(self) -> bool:
+        """Whether one episode can be cut off, which takes a reset of its env alone."""
+        return self.num_envs is None or resets_singly(self.env)
+
     @classmethod
     def of(cls, env: Any, gamma: float, reason: str) -> "LiveEnv":
         from gymnasium import spaces, vector
@@ -86,6 +91,12 @@ def _space(env: Any, attribute: str, name: str) -> Any:
     if not isinstance(space := getattr(env, attribute, None), spaces.Space):
         raise ValueError(f"{name}.{attribute} must be a space of gymnasium.spaces, not {space!r}")
     return space
+
+
+def resets_singly(vector_env: Any) -> bool:
+    from gymnasium import vector
+
+    return isinstance(vector_env.unwrapped, vector.SyncVectorEnv | vector.AsyncVectorEnv)
 
 
 def layers(env: Any) -> Iterator[Any]:

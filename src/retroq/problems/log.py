@@ -34,6 +34,8 @@ class LogData:
     """If not, the rows are loose transitions, and `first` does not show where the task starts."""
     space: Space | None = None
     """That of the env's own observations, where the source says so. A label is their flat form."""
+    path: str | None = None
+    """The file that it was read from, which no output may replace."""
 
     def __repr__(self) -> str:
         counts = len(self), int(self.last.sum()), self.n_states, self.n_actions

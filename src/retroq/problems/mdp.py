@@ -44,6 +44,10 @@ class MDP:
     grid: Grid | None = None
     notes: tuple[str, ...] = ()
     """What was assumed or left out in making it, as sentences for the user."""
+    is_env: bool = False
+    """Whether it is an env's table, whose users compare undiscounted returns."""
+    path: str | None = None
+    """The file that it was read from, which no output may replace."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -180,7 +184,7 @@ class MDP:
             raise ValueError(f"{', '.join(env_args)}: an env that is already made takes no options")
         gamma, table = discount(gamma), table_of(env)
         model = cls.from_outcomes(table.outcomes, gamma, table.start, table.name)
-        return replace(model, time_limit=table.time_limit, grid=table.grid)
+        return replace(model, time_limit=table.time_limit, grid=table.grid, is_env=True)
 
     @classmethod
     def from_outcomes(cls, outcomes: OutcomeTable, gamma: float, start: Any, name: str) -> "MDP":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from retroq.arrays import Array, Floats
-from retroq.problems.labels import Labels
+from retroq.problems.labels import Labels, plain
 
 MAX_TABLE_STATES = 2_000_000
 MAX_OBSERVATION_SIZE = 10_000_000
@@ -117,7 +117,12 @@ class Space:
 
     def label(self, observation: Any) -> Any:
         """The observation as `labels` lists it."""
-        flat = self.flatten(observation).tolist()
+        try:
+            flat = self.flatten(observation).tolist()
+        except ValueError:  # It may be flat already, as a label is.
+            flat = list(label) if isinstance(label := plain(observation), tuple) else [label]
+            if len(flat) != self.size or not all(isinstance(x, int | float) for x in flat):
+                raise
         return flat[0] if self.size == 1 else tuple(flat)
 
 

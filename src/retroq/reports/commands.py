@@ -100,9 +100,9 @@ def command_of(run: RunData) -> str | None:
     if run.method == "given":
         return None
     if run.method == "solve":
-        tolerance = ("tolerance", run.settings["tolerance"])
-        arguments = [("gamma", run.gamma), tolerance]
-        return command_line("solve", run.source, arguments) or python_call("solve", {}, [tolerance])
+        chosen = [item for item in run.settings.items() if item[0] == "tolerance"]
+        arguments = [("gamma", run.gamma), *chosen]
+        return command_line("solve", run.source, arguments) or python_call("solve", {}, chosen)
     request = {"gamma": run.gamma, **run.request}
     if run.stopped == "unfinished" or "steps" in request:
         request["steps"] = run.steps if run.stopped == "unfinished" else int(request["steps"])

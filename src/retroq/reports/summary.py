@@ -60,10 +60,12 @@ def worth(run: RunData) -> Facts:
             ("Episode return", f"{figure(run.episode_return)} (exact, {_undiscounted(run)})")
         )
     if run.estimate:
-        rows += estimate_rows(run.estimate)
+        rows += estimate_rows(run.estimate, _estimated(run))
     if run.certificate:
         advice = " (--epsilon tightens it)" if _is_incidental(run) else ""
-        is_loose = advice and run.certificate.gap >= abs(run.optimal_value or 0.0)
+        if run.estimate and _estimated(run):
+            advice = " (of the discounted return, with no time limit)"
+        is_loose = _is_incidental(run) and run.certificate.gap >= abs(run.optimal_value or 0.0)
         warning = "only a loose bound: " if is_loose else ""
         rows += [
             (name, warning + said + advice) for name, said in certificate_rows(run.certificate)
@@ -74,6 +76,13 @@ def worth(run: RunData) -> Facts:
 def _undiscounted(run: RunData) -> str:
     limit = run.problem.time_limit
     return "undiscounted" + (f", within the time limit of {amount(limit, 'step')}" if limit else "")
+
+
+def _estimated(run: RunData) -> str:
+    """What an estimate is of, where that is not what is learned and certified."""
+    problem = run.problem
+    is_plain = problem.kind == "env" or (problem.kind == "simulator" and problem.time_limit)
+    return f"; {_undiscounted(run)}" if is_plain else ""
 
 
 def shortfall(value: Any, optimal: float, scale: float = 0.0) -> Any:
@@ -111,11 +120,11 @@ def exact_rows(value: float | None, optimal: float | None, scale: float = 0.0) -
     ]
 
 
-def estimate_rows(estimate: Estimate) -> Facts:
+def estimate_rows(estimate: Estimate, of: str = "") -> Facts:
     def interval(value: float | None, low: Any, high: Any, reason: str | None) -> str:
         if value is None:
             return f"none. {reason}"
-        return "{} (95% interval {} to {})".format(*figures(value, low, high, digits=4))
+        return "{} (95% interval {} to {}{})".format(*figures(value, low, high, digits=4), of)
 
     rows = [("Estimate", interval(estimate.value, estimate.low, estimate.high, estimate.reason))]
     logged = estimate.behaviour_value, estimate.behaviour_low, estimate.behaviour_high

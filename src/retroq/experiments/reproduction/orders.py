@@ -103,11 +103,18 @@ def _errors(sticky: Sticky, method: str, cases: list[tuple[float, int]], looks: 
     pace |= {"features": sticky.features, "period": _FROZEN}
     errors = np.zeros((len(cases), looks))
     for seed, (eta, window) in enumerate(cases):
-        marks = window * (8 + math.ceil(12 / (eta * window))) * np.arange(looks + 10)
+        eval_steps = window * (8 + math.ceil(12 / (eta * window))) * np.arange(looks + 10)
         if method == "replay":
-            marks += 100_000 // window * window  # The buffer fills first.
+            eval_steps += 100_000 // window * window  # The buffer fills first.
         run = watch(
-            sticky.mdp, method, seed, marks, step_size=eta, window=window, horizon=window, **pace
+            sticky.mdp,
+            method,
+            seed,
+            eval_steps,
+            step_size=eta,
+            window=window,
+            horizon=window,
+            **pace,
         )
         errors[seed] = [q[0, 0] - sticky.mdp.expected_rewards[0, 0] for q in run][10:]
     size = np.sqrt(np.square(errors).mean(axis=1))
@@ -199,11 +206,11 @@ def _speed(quick: bool) -> list[Claim]:
 
 def _against_uniform(setting: str, mdp: MDP, period: int, seeds: int) -> Claim:
     """The paper's comparison: Algorithm 1 against uniform replay, with the same updates."""
-    marks, best = np.arange(1, 21) * 1000, solve(mdp).q[mdp.available]
+    eval_steps, best = np.arange(1, 21) * 1000, solve(mdp).q[mdp.available]
     settings = {"replays": 8, "window": _WINDOW, "step_size": _ETA, "horizon": 100}
 
     def error(method: str, seed: int) -> float:
-        run = np.array([*watch(mdp, method, seed, marks, period=period, **settings)])
+        run = np.array([*watch(mdp, method, seed, eval_steps, period=period, **settings)])
         return float(np.abs(run[:, mdp.available] - best).mean())
 
     errors = np.array([[error("rer", seed), error("replay", seed)] for seed in range(seeds)])
@@ -211,7 +218,7 @@ def _against_uniform(setting: str, mdp: MDP, period: int, seeds: int) -> Claim:
     return Claim(
         "RER Section 2",
         f"{setting}, reverse replay converges faster than uniform replay",
-        f"With the same updates, its mean error over {marks[-1]:,} steps is {ratio:.2f} "
+        f"With the same updates, its mean error over {eval_steps[-1]:,} steps is {ratio:.2f} "
         f"({low:.2f} to {high:.2f}) times as large",
         seen(high < 1),
     )

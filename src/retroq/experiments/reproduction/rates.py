@@ -68,19 +68,20 @@ def _period_of_one(mdp: MDP) -> Claim:
 
 
 def _inner(mdp: MDP, seeds: range, axes: Any) -> list[Claim]:
-    theory, marks = Periodic.of(mdp), np.geomspace(1, 10**6, 25).astype(int)
+    theory, eval_steps = Periodic.of(mdp), np.geomspace(1, 10**6, 25).astype(int)
     first = np.linspace(-1, 1, 10).reshape(5, 2) * theory.reward_bound / (1 - mdp.gamma)
     runs = [
-        [*watch(mdp, "periodic", i, marks, period=10**9, initial=first, **_PAPER)] for i in seeds
+        [*watch(mdp, "periodic", i, eval_steps, period=10**9, initial=first, **_PAPER)]
+        for i in seeds
     ]
     each = np.square(np.array(runs) - _backup(mdp, first)).mean(axis=(2, 3))
     errors = each.mean(axis=0)
-    bound, late = np.array([theory.inner_error(t) for t in marks]), marks >= 5000
-    clock = theory.step_size[1] + marks[late]
+    bound, late = np.array([theory.inner_error(t) for t in eval_steps]), eval_steps >= 5000
+    clock = theory.step_size[1] + eval_steps[late]
     power, low, high = s.with_interval(lambda x: slope(clock, x.mean(axis=0)[late]), each)
-    axes.loglog(marks, bound, color=s.ORANGE, lw=2, label="bound (Proposition 2)")
-    axes.loglog(marks, errors, "o", color=s.BLUE, ms=4, label="measured")
-    _draw_fit(axes, marks[late], errors[late], clock**power, f"fit: slope {power:.2f}")
+    axes.loglog(eval_steps, bound, color=s.ORANGE, lw=2, label="bound (Proposition 2)")
+    axes.loglog(eval_steps, errors, "o", color=s.BLUE, ms=4, label="measured")
+    _draw_fit(axes, eval_steps[late], errors[late], clock**power, f"fit: slope {power:.2f}")
     axes.set(title="Within one period", xlabel="updates t")
     axes.set_ylabel("mean squared distance from the target")
     measured = f"The error is at most {(errors / bound).max():.2g} of the bound"

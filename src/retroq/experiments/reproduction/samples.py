@@ -82,7 +82,7 @@ def _table_1(axes: Any, effort: Effort) -> list[Claim]:
 
     That may not reach ε in any run, so the methods are compared by their errors.
     """
-    marks = np.geomspace(effort.samples / 100, effort.samples, 21).round()
+    eval_steps = np.geomspace(effort.samples / 100, effort.samples, 21).round()
     as_printed = {"step_size": "paper", "period": effort.samples // _PERIODS}
     lines: dict[str, tuple[str, dict[str, Any], str]] = {
         _PAPERS_PQ: ("periodic", as_printed, "--"),
@@ -92,11 +92,11 @@ def _table_1(axes: Any, effort: Effort) -> list[Claim]:
     }
     last = {}
     for label, (method, settings, style) in lines.items():
-        errors = np.zeros((effort.seeds, len(marks)))
+        errors = np.zeros((effort.seeds, len(eval_steps)))
         for seed, mdp in enumerate(map(_problem, range(effort.seeds))):
-            run = np.array([*watch(mdp, method, seed, marks, sampling="iid", **settings)])
+            run = np.array([*watch(mdp, method, seed, eval_steps, sampling="iid", **settings)])
             errors[seed] = np.abs(run - solve(mdp).q).max(axis=(1, 2))
-        axes.loglog(marks, np.median(errors, 0), style, color=_METHODS[method][0], label=label)
+        axes.loglog(eval_steps, np.median(errors, 0), style, color=_METHODS[method][0], label=label)
         last[label] = errors[:, -1]
     axes.set(xlabel="samples", ylabel="largest error in Q")
 
@@ -141,13 +141,13 @@ def _needed(
 ) -> Floats:
     """For each ε, the first checkpoint from which the error stays within it until twice as late."""
     mdp = _problem(seed, states, horizon)
-    marks = (100 * 2 ** np.arange(0, np.log2(effort.budget / 50), 0.25)).astype(int)
-    run = watch(mdp, method, seed, marks, sampling="iid")
+    eval_steps = (100 * 2 ** np.arange(0, np.log2(effort.budget / 50), 0.25)).astype(int)
+    run = watch(mdp, method, seed, eval_steps, sampling="iid")
     best, since = solve(mdp).q, np.full(len(epsilons), np.inf)
-    for mark, q in zip(marks, run, strict=True):
-        within = (np.abs(q - best).max() <= np.array(epsilons)) | (mark > 2.1 * since)
-        since = np.where(within, np.minimum(since, mark), np.inf)
-        if (mark > 1.9 * since).all():
+    for point, q in zip(eval_steps, run, strict=True):
+        within = (np.abs(q - best).max() <= np.array(epsilons)) | (point > 2.1 * since)
+        since = np.where(within, np.minimum(since, point), np.inf)
+        if (point > 1.9 * since).all():
             break
     return np.where(since <= effort.budget, since, np.inf)
 

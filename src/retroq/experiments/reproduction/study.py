@@ -71,12 +71,12 @@ def seen(condition: Any) -> str:
 
 
 def watch(
-    mdp: MDP, method: str, seed: int, marks: Iterable[int], **settings: Any
+    mdp: MDP, method: str, seed: int, eval_steps: Iterable[int], **settings: Any
 ) -> Iterator[Floats]:
     """Q after each of so many steps of the library's learner."""
     trainer = Trainer(mdp, method, seed, settings)
-    for mark in marks:
-        for _ in trainer.advance_to(int(mark)):
+    for point in eval_steps:
+        for _ in trainer.advance_to(int(point)):
             pass
         q = trainer.learned().q
         assert q is not None

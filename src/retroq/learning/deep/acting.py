@@ -68,20 +68,20 @@ class Persistent(NamedTuple):
     """A random action lasts n steps or more with chance 1/n, up to this."""
     episodes: Array
     kept: Ints
-    """(lanes, 2): each sub-env's random action, and for how many more steps."""
+    """(num_envs, 2): each sub-env's random action, and for how many more steps."""
     asker: Ints
     """(1,): the sub-env that asked last. They ask in turn, but not while they reset."""
 
     def choose(self, state: int) -> int:
-        q, lane = self.q, self.asker[0]
+        q, sub_env = self.q, self.asker[0]
         for _ in range(len(self.episodes)):
-            lane = (lane + 1) % len(self.episodes)
-            if self.episodes[lane]["state"] == state:
+            sub_env = (sub_env + 1) % len(self.episodes)
+            if self.episodes[sub_env]["state"] == state:
                 break
-        self.asker[0], kept = lane, self.kept[lane]
+        self.asker[0], kept = sub_env, self.kept[sub_env]
         q.valued[0] = 0
         action = self.behaviour.choose(state)
-        if kept[1] > 0 and self.episodes[lane]["length"] > 0 and q.available[state, kept[0]]:
+        if kept[1] > 0 and self.episodes[sub_env]["length"] > 0 and q.available[state, kept[0]]:
             kept[1] -= 1
             return kept[0]
         kept[0], kept[1] = action, 0

@@ -102,15 +102,15 @@ class NetworkLearner(Learner):
         )
 
     def _new_actor(self, rng: Array) -> Persistent:
-        sampler, lanes = self.sampler, len(self.sampler.episodes)
+        sampler, num_envs = self.sampler, len(self.sampler.episodes)
         return Persistent(
             self.new_actor(self.acting, rng),
             self.acting,
             rng,
             self.configuration["persistence"] or 1,
             sampler.episodes,
-            np.zeros((lanes, 2), np.int64),
-            np.array([lanes - 1]),
+            np.zeros((num_envs, 2), np.int64),
+            np.array([num_envs - 1]),
         )
 
     def _flush(self, *_: int) -> int:

@@ -106,27 +106,29 @@ class Queue(NamedTuple):
     def line_up(self, turn: int) -> int:
         """Fill `windows`, and return the longest's length. Picks past an end have no weight."""
         memory, batch, longest = self.memory, len(self.windows), 0
-        for lane in range(batch):
-            length = memory.recall(turn * batch + lane)
+        for sub_env in range(batch):
+            length = memory.recall(turn * batch + sub_env)
             longest = max(longest, length)
             for i in range(len(memory.picks)):
-                pick = self.windows[lane, i]
+                pick = self.windows[sub_env, i]
                 pick["position"] = memory.picks[i if i < length else 0]["position"]
                 pick["weight"] = memory.picks[i]["weight"] if i < length else 0.0
         return longest
 
     def enqueue(self, i: int) -> None:
         batches, row, records = self.batches, self.queued[0], self.memory.buffer.records
-        for lane in range(len(self.windows)):  # In a large buffer, each of these misses the cache.
-            prefetch(records, signed(self.windows[lane, i]["position"]))
-        for lane in range(len(self.windows)):
-            old = records[self.windows[lane, i]["position"]]
+        for sub_env in range(
+            len(self.windows)
+        ):  # In a large buffer, each of these misses the cache.
+            prefetch(records, signed(self.windows[sub_env, i]["position"]))
+        for sub_env in range(len(self.windows)):
+            old = records[self.windows[sub_env, i]["position"]]
             prefetch(self.observations[old["state"]], 0)
             prefetch(self.observations[old["next_state"]], 0)
             prefetch(self.available[old["next_state"]], 0)
             prefetch(self.available[old["state"]], 0)
-        for lane in range(len(self.windows)):
-            self.transcribe(row, lane, i)
+        for sub_env in range(len(self.windows)):
+            self.transcribe(row, sub_env, i)
         elapsed = self.periods.clock[0]["elapsed"]
         batches.learning_rate[row] = self.step_size.size_at(0, 0, 0, elapsed, 1.0)
         batches.refreshes[row] = self.periods.count_update()
@@ -135,27 +137,27 @@ class Queue(NamedTuple):
             call(self.flush, 0, 0, 0, 0)
             self.queued[0] = 0
 
-    def transcribe(self, row: int, lane: int, i: int) -> None:
-        batches, records, pick = self.batches, self.memory.buffer.records, self.windows[lane, i]
+    def transcribe(self, row: int, sub_env: int, i: int) -> None:
+        batches, records, pick = self.batches, self.memory.buffer.records, self.windows[sub_env, i]
         old = records[pick["position"]]
-        self.inputs.present(self.observations[old["state"]], batches.before[row, lane])
-        self.inputs.present(self.observations[old["next_state"]], batches.after[row, lane])
+        self.inputs.present(self.observations[old["state"]], batches.before[row, sub_env])
+        self.inputs.present(self.observations[old["next_state"]], batches.after[row, sub_env])
         for action in range(self.available.shape[1]):
-            batches.allowed[row, lane, action] = self.available[old["next_state"], action]
-            batches.was_allowed[row, lane, action] = self.available[old["state"], action]
-        batches.chosen[row, lane] = old["action"]
-        batches.next_action[row, lane] = old["next_action"]
-        batches.paid[row, lane] = old["reward"] / self.payments[0]
-        batches.discount[row, lane] = 0.0 if old["ending"] == TERMINATED else self.gamma
-        batches.importance[row, lane] = pick["weight"]
-        later = records[self.windows[lane, max(i - 1, 0)]["position"]]
+            batches.allowed[row, sub_env, action] = self.available[old["next_state"], action]
+            batches.was_allowed[row, sub_env, action] = self.available[old["state"], action]
+        batches.chosen[row, sub_env] = old["action"]
+        batches.next_action[row, sub_env] = old["next_action"]
+        batches.paid[row, sub_env] = old["reward"] / self.payments[0]
+        batches.discount[row, sub_env] = 0.0 if old["ending"] == TERMINATED else self.gamma
+        batches.importance[row, sub_env] = pick["weight"]
+        later = records[self.windows[sub_env, max(i - 1, 0)]["position"]]
         follows = i > 0 and old["ending"] == CONTINUES and old["next_state"] == later["state"]
-        batches.sequel[row, lane] = signed(later["action"]) if follows else -1
-        self.positions[row, lane] = pick["position"]
+        batches.sequel[row, sub_env] = signed(later["action"]) if follows else -1
+        self.positions[row, sub_env] = pick["position"]
 
 
 @kernel
 def revise_all(order: Any, positions: Ints, errors: Array) -> None:
     for row in range(positions.shape[0]):
-        for lane in range(positions.shape[1]):
-            order.revise(positions[row, lane], np.float64(errors[row, lane]))
+        for sub_env in range(positions.shape[1]):
+            order.revise(positions[row, sub_env], np.float64(errors[row, sub_env]))

@@ -1,17 +1,14 @@
 """Sampling a generative model until the policy is certified."""
 
-from collections.abc import Callable, Iterator
-
 import numpy as np
 from scipy.sparse import csr_array
 
 from retroq.arrays import Floats, Ints
-from retroq.checks import count, discount, number
 from retroq.evaluation.ambiguity import AmbiguitySet
-from retroq.evaluation.certificate import Certificate, Proof, prove
-from retroq.evaluation.ranges import Range, Ranges
+from retroq.evaluation.certificate import CertificateRequest, Proof, prove
+from retroq.evaluation.ranges import Ranges
 from retroq.evaluation.robust import UpperBound, extreme
-from retroq.exact.empirical import EmpiricalSolution, empirical_plan
+from retroq.exact.empirical import empirical_plan
 from retroq.problems.counts import Counts
 
 _FIRST_VISITS = 32
@@ -21,38 +18,19 @@ _GROWTH = 0.25
 _SOFTNESS = 0.1
 
 
-def sample_until_certified(
-    draw: Callable[[Ints], Counts],
-    counts: Counts,
-    gamma: float,
-    *,
-    epsilon: float,
-    delta: float = 0.05,
-    budget: int,
-    reward_range: Range | None = None,
-    return_range: Range | None = None,
-    all_states: bool = True,
-) -> Iterator[tuple[EmpiricalSolution, Certificate, int]]:
-    """Yield the plan, its certificate and the samples so far, at the outset and after each round.
+def plan_round(
+    counts: Counts, gamma: float, request: CertificateRequest, epsilon: float, left: int
+) -> Ints | None:
+    """(S, A): the samples to take next, at most `left`; None once the gap is within `epsilon`.
 
-    `draw(counts)` takes that many more samples of each pair and returns all counts so far. The
-    budget includes the samples in `counts`. The last certificate has a gap above `epsilon` only
-    if the budget ran out. A round depends on the counts alone, so a run can be resumed.
+    A round depends on the counts alone, so a run can be resumed.
     """
-    gamma, delta = discount(gamma), number("delta", delta, 0, 1, strict=True)
-    epsilon, budget = number("epsilon", epsilon, 0, strict=True), count("budget", budget)
-    ranges = Ranges.declared(gamma, reward_range, return_range)
-
-    def rounds(counts: Counts) -> Iterator[tuple[EmpiricalSolution, Certificate, int]]:
-        while True:
-            plan, used = empirical_plan(counts, gamma), int(counts.times.sum())
-            proof = prove(counts, plan.policy, gamma, delta, ranges, all_states)
-            yield plan, proof.certificate, used
-            if proof.certificate.gap <= epsilon or used >= budget or not counts.available.any():
-                return
-            counts = draw(_next_round(counts, proof, epsilon, budget - used))
-
-    return rounds(counts)  # Bad arguments are refused now, and not at the first round.
+    ranges = Ranges.declared(gamma, request.reward_range, request.return_range)
+    policy = empirical_plan(counts, gamma).policy
+    proof = prove(counts, policy, gamma, request.delta, ranges, request.all_states)
+    if proof.certificate.gap <= epsilon:
+        return None
+    return _next_round(counts, proof, epsilon, left) if left else np.zeros_like(counts.visits)
 
 
 def _next_round(counts: Counts, proof: Proof, epsilon: float, left: int) -> Ints:

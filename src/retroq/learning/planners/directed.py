@@ -6,13 +6,10 @@ import numpy as np
 
 from retroq.arrays import Ints
 from retroq.compiled import kernel, part
-from retroq.evaluation.certificate import prove
-from retroq.evaluation.ranges import Ranges
-from retroq.exact.empirical import empirical_plan
 from retroq.learning.configuration import Configuration
 from retroq.learning.loop import iterate
 from retroq.learning.parts.transition import Transition
-from retroq.learning.planners.allocation import _next_round
+from retroq.learning.planners.allocation import plan_round
 from retroq.learning.planners.planner import Planner
 from retroq.problems.counts import Counts
 
@@ -28,13 +25,10 @@ class Directed(Planner):
         self.parts = *self.parts, self.wanted, np.zeros(1, np.int64)
 
     def allocate(self, counts: Counts, request: Any, epsilon: float, left: int) -> bool:
-        gamma = self.problem.gamma
-        ranges = Ranges.declared(gamma, request.reward_range, request.return_range)
-        policy = empirical_plan(counts, gamma).policy
-        proof = prove(counts, policy, gamma, request.delta, ranges, request.all_states)
-        if proof.certificate.gap > epsilon and left:
-            self.wanted[:] = _next_round(counts, proof, epsilon, left)
-        return proof.certificate.gap <= epsilon
+        wanted = plan_round(counts, self.problem.gamma, request, epsilon, left)
+        if wanted is not None and left:
+            self.wanted[:] = wanted
+        return wanted is None
 
     def run(self, stream: Any, steps: int) -> int:
         actor, idle, wanted, cursor = self.parts

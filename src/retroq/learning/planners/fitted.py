@@ -1,6 +1,8 @@
 """Fitted Q-iteration (Ernst, Geurts and Wehenkel, 2005), with least squares as the regression."""
 
 from collections.abc import Callable
+from multiprocessing.pool import ThreadPool
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +15,7 @@ from retroq.functions.linear import Linear, as_matrix
 from retroq.learning.configuration import Configuration
 from retroq.learning.endings import heading_for_the_end
 from retroq.learning.planners.planner import Planner
-from retroq.learning.samplers.bridge import Offers
+from retroq.learning.samplers.bridge import ChangingMasks
 from retroq.learning.settings import effective_horizon
 from retroq.problems.counts import Counts
 
@@ -33,22 +35,24 @@ class Fitted(Planner):
         if not self.representation.is_table:
             self.q = self.representation.build(self.sampler.available, None, ranked=False)
 
-    def conclude(self, counts: Counts, offers: Offers | None = None) -> Learned:
+    def conclude(self, counts: Counts, changing: ChangingMasks | None = None) -> Learned:
         if self.representation.is_table:
-            return super().conclude(counts, offers)
-        if offers:
+            return super().conclude(counts, changing)
+        if changing:
             raise ValueError("fitted features need one action mask for each state: use rer")
         assert isinstance(self.q, Linear)
         approximates = self.representation.conditioning is None
-        weights = self._iterate(self.q, counts, 0.03 if approximates else 1e-10, approximates)
+        with ThreadPool(1) as thread:  # SuperLU is deaf to Ctrl-C, so the main thread only waits.
+            weights = self._iterate(self.q, counts, approximates, thread.apply)
         learned = self.representation.snapshot(self.q, weights, self.sampler.allowed)()
         return heading_for_the_end(learned, counts) if self.problem.gamma == 1 else learned
 
-    def _iterate(self, q: Linear, counts: Counts, ridge: float, approximates: bool) -> Floats:
+    def _iterate(self, q: Linear, counts: Counts, approximates: bool, wait_for: Any) -> Floats:
         gamma, visits = self.problem.gamma, counts.visits.ravel()
         features = as_matrix(q.rows, np.arange(q.available.size), counts.n_actions, len(q.weights))
         tried = np.flatnonzero(visits)
-        fit = _least_squares(features[tried], visits[tried], ridge * q.largest_norm())
+        ridge = (0.03 if approximates else 1e-10) * q.largest_norm()
+        fit = wait_for(_least_squares, (features[tried], visits[tried], ridge))
         chances = counts.times * ~counts.terminated / visits[counts.pairs]
         shape = len(visits), counts.n_states
         moves = sparse.csr_array((chances, counts.successors, counts.offsets), shape)[tried]

@@ -17,7 +17,7 @@ from retroq.learning.parts.exploration import epsilon_greedy
 from retroq.learning.parts.transition import Transition
 from retroq.learning.planners.masks import with_offers
 from retroq.learning.planners.pessimism import cautious_plan
-from retroq.learning.samplers.bridge import Offers
+from retroq.learning.samplers.bridge import ChangingMasks
 from retroq.learning.samplers.choice import new_sampler
 from retroq.problems.counts import Counts
 
@@ -48,13 +48,13 @@ class Planner(Learner):
         return epsilon_greedy(new_table(np.zeros(available.shape), available), 1.0, rng), Idle()
 
     def snapshot(self) -> Callable[[], Learned]:
-        frozen, offers = self.sampler.frozen_counts(), self.sampler.changing_masks()
-        return lambda: self.conclude(frozen(), offers)  # type: ignore[arg-type]
+        frozen, changing = self.sampler.frozen_counts(), self.sampler.changing_masks()
+        return lambda: self.conclude(frozen(), changing)  # type: ignore[arg-type]
 
-    def conclude(self, counts: Counts, offers: Offers | None = None) -> Learned:
+    def conclude(self, counts: Counts, changing: ChangingMasks | None = None) -> Learned:
         plan = self.plan(counts, self.problem.gamma)
-        if offers:
-            plan = with_offers(plan, counts, offers, self.problem.gamma)
+        if changing:
+            plan = with_offers(plan, counts, changing, self.problem.gamma)
         return (
             Learned(plan.q, plan.policy)
             if self.configuration.one_pass

@@ -163,7 +163,7 @@ def _indexer(problem: LiveEnv | Simulator) -> Callable[[Any], int]:
     return index
 
 
-class Offers(NamedTuple):
+class ChangingMasks(NamedTuple):
     """A row for each mask of each state that showed several, with the share of its visits."""
 
     states: Ints

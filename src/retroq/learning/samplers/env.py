@@ -14,7 +14,7 @@ from retroq.learning.configuration import Configuration
 from retroq.learning.parts.draws import COLUMN
 from retroq.learning.parts.transition import STORED
 from retroq.learning.samplers import counter, model
-from retroq.learning.samplers.bridge import EnvBridge, Offers
+from retroq.learning.samplers.bridge import ChangingMasks, EnvBridge
 from retroq.learning.samplers.external import ExternalDynamics, new_store
 from retroq.learning.samplers.sampler import Sampler
 from retroq.learning.samplers.streams import Rollouts, new_episodes
@@ -36,12 +36,12 @@ class EnvSampler(Sampler):
     ) -> None:
         super().__init__(c, rng)
         problem, stretch = self.problem, c["window"] or 1
-        self.lanes = adapter_for(problem, int(rng[0]))
-        count = len(self.lanes.actions) if isinstance(self.lanes, VectorEnvAdapter) else 1
+        self.adapter = adapter_for(problem, int(rng[0]))
+        count = len(self.adapter.actions) if isinstance(self.adapter, VectorEnvAdapter) else 1
         finite = problem.states is not None
         slots = new_store(0 if finite else lifetime + 2 * count * (stretch + 1), count)
         self._make_room(len(slots.ring), features)
-        self.bridge = EnvBridge(problem, self.lanes, self.observations, self.available)
+        self.bridge = EnvBridge(problem, self.adapter, self.observations, self.available)
         start = getattr(problem, "start", None)
         self.dynamics = ExternalDynamics(
             *self._callees(draws_start=start is not None),
@@ -54,19 +54,19 @@ class EnvSampler(Sampler):
             self.features.encoder if self.features else NO_ENCODER,
             isinstance(problem, LiveEnv),
         )
-        if isinstance(self.lanes, VectorEnvAdapter):
-            self._roll(self.lanes, stretch)
+        if isinstance(self.adapter, VectorEnvAdapter):
+            self._roll(self.adapter, stretch)
         else:
             self.sample_from(self.dynamics)
 
-    def _roll(self, lanes: VectorEnvAdapter, stretch: int) -> None:
+    def _roll(self, adapter: VectorEnvAdapter, stretch: int) -> None:
         """A vector env hands over `stretch` consecutive transitions of one sub-env at a time."""
-        lanes.horizon = self.configuration["horizon"] or lanes.horizon
-        count = len(lanes.actions)
+        adapter.horizon = self.configuration["horizon"] or adapter.horizon
+        count = len(adapter.actions)
         self.episodes, records = new_episodes(count), np.zeros((count, stretch), STORED)
         filled, cursor = np.zeros(count, np.int64), np.array([count - 1, 0, 0])
         self.stream = Rollouts(
-            self.dynamics, self.episodes, lanes.actions, records, filled, cursor, self.rng
+            self.dynamics, self.episodes, adapter.actions, records, filled, cursor, self.rng
         )
 
     def _make_room(self, slots: int, features: FeatureMap | None) -> None:
@@ -87,12 +87,12 @@ class EnvSampler(Sampler):
     def _callees(self, draws_start: bool) -> tuple[int, int, int]:
         """The addresses of the step, of the start and of their context."""
         opener = 0 if draws_start else self.bridge.opener.address
-        if isinstance(self.lanes, SimulatorAdapter) and self.configuration.compiled_steps:
+        if isinstance(self.adapter, SimulatorAdapter) and self.configuration.compiled_steps:
             from retroq.learning.samplers import jitted
 
-            simulator = self.lanes.problem
+            simulator = self.adapter.problem
             self._context = jitted.context_for(
-                self.lanes.rng, self.bridge.mailbox, self.observations
+                self.adapter.rng, self.bridge.mailbox, self.observations
             )
             callee = jitted.callee(simulator.step, simulator.states is not None)
             return callee.address, opener, self._context.ctypes.data
@@ -102,29 +102,29 @@ class EnvSampler(Sampler):
         if self.problem.states is not None:
             self.count_outcomes()
 
-    def changing_masks(self) -> Offers | None:
+    def changing_masks(self) -> ChangingMasks | None:
         rows = [
             (state, np.frombuffer(mask, bool), times / seen.total())
             for state, seen in self.bridge.masks.items()
             if len(seen) > 1
             for mask, times in seen.items()
         ]
-        return Offers(*map(np.array, zip(*rows, strict=True))) if rows else None
+        return ChangingMasks(*map(np.array, zip(*rows, strict=True))) if rows else None
 
     def allowed(self) -> Bools:
         allowed = self.available.copy()
-        if offers := self.changing_masks():
-            np.logical_or.at(allowed, offers.states, offers.masks)
+        if changing := self.changing_masks():
+            np.logical_or.at(allowed, changing.states, changing.masks)
         return allowed
 
     def pause(self) -> None:
-        if isinstance(self.lanes, EnvAdapter):
-            self.lanes.observation = copy.deepcopy(self.lanes.observation)
+        if isinstance(self.adapter, EnvAdapter):
+            self.adapter.observation = copy.deepcopy(self.adapter.observation)
 
     def expect(self, steps: int) -> None:
         if isinstance(self.stream, Rollouts):
-            lane, place = self.stream.cursor[:2]
-            self.stream.cursor[2] = steps - (self.stream.filled[lane:].sum() - place)
+            sub_env, place = self.stream.cursor[:2]
+            self.stream.cursor[2] = steps - (self.stream.filled[sub_env:].sum() - place)
 
     def explain(self) -> None:
         if self.features and self.features.callback:
@@ -150,14 +150,18 @@ class EnvSampler(Sampler):
             for state, seen in self.bridge.masks.items()
             for mask, times in seen.items()
         ]
-        outside = {"lanes": self.lanes.saved(), "saw_mask": self.bridge.saw_mask, "masks": masks}
+        outside = {
+            "adapter": self.adapter.saved(),
+            "saw_mask": self.bridge.saw_mask,
+            "masks": masks,
+        }
         return described | outside, arrays
 
     def resume(self, described: dict[str, Any]) -> None:
         self.bridge.saw_mask = described["saw_mask"]
         for state, mask, times in described["masks"]:
             self.bridge.masks[state][bytes.fromhex(mask)] = times
-        if not self.lanes.restore(described["lanes"]):
+        if not self.adapter.restore(described["adapter"]):
             self.episodes["state"], self.episodes["length"], self.episodes["gain"] = -1, 0, 0.0
             self.notes.append(
                 "The env's state could not be restored, so the run resumed with a new episode and "

@@ -1,18 +1,16 @@
 """A simulator that was compiled with Numba, as a callee of the loop."""
 
-import ctypes
 from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, is_jitted
+from numba.extending import is_jitted
 
 from retroq.arrays import Array, Floats, Ints
 from retroq.compiled import FAILED
 from retroq.intrinsics import CALLEE as SIGNATURE
+from retroq.intrinsics import generator_addresses, generator_at, pointer_at
 from retroq.learning.parts.transition import BROKEN
 from retroq.learning.samplers.external import ENDING, REWARD
 from retroq.problems.adapters import SIMULATOR_CONTRACT
@@ -86,40 +84,3 @@ def callee(step: Any, finite: bool) -> Any:
     except numba.TypingError as error:
         raise ValueError(f"a compiled step {SIMULATOR_CONTRACT}. Numba says: {error}") from error
     return numba.cfunc(SIGNATURE)(guarded)
-
-
-# What follows relies on the private layout of Numba's Generator, and on nothing above.
-_GENERATOR = numba.typeof(np.random.default_rng())
-_HANDLES = ("state_address", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double")
-
-
-def generator_addresses(rng: np.random.Generator) -> list[Any]:
-    """Of the generator's state and its three functions. They last as long as `rng` does."""
-    bits = rng.bit_generator.ctypes
-    functions = (bits.next_uint64, bits.next_uint32, bits.next_double)
-    return [bits.state_address, *(ctypes.cast(f, ctypes.c_void_p).value for f in functions)]
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def pointer_at(typing: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], cgutils.voidptr_t)
-
-    return types.voidptr(types.int64), emit
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def generator_at(typing: Any, state: Any, uint64: Any, uint32: Any, double: Any) -> Any:
-    """The Generator at `generator_addresses`. Numba has no public way to pass one to a cfunc."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = cgutils.create_struct_proxy(types.NumPyRandomBitGeneratorType("bit_generator"))
-        inner = bits(context, builder)
-        for name, address in zip(_HANDLES, args, strict=True):
-            setattr(inner, name, address)
-        inner.state = args[0]
-        outer = cgutils.create_struct_proxy(_GENERATOR)(context, builder)
-        outer.bit_generator = inner._getvalue()
-        return outer._getvalue()
-
-    return _GENERATOR(*[types.int64] * 4), emit

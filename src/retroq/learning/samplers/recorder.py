@@ -10,7 +10,7 @@ from retroq.learning.parts.transition import CUT_OFF, STORED, TERMINATED, Transi
 from retroq.problems.labels import Labels
 from retroq.problems.log import LogData
 
-RECORDED = np.dtype([*STORED.descr, ("lane", "i8")])
+RECORDED = np.dtype([*STORED.descr, ("sub_env", "i8")])
 MOST_ROWS = 50_000_000
 MOST_BYTES = 2**32
 
@@ -30,7 +30,7 @@ class RecordBuffer(NamedTuple):
     def note(self, step: Transition) -> None:
         at = self.used[0]
         pack(self.records[at], step)
-        self.records[at]["lane"] = self.cursor[0]
+        self.records[at]["sub_env"] = self.cursor[0]
         for i in range(self.seen.shape[2]):
             self.seen[at, 0, i] = self.observations[step.state, i]
             self.seen[at, 1, i] = self.observations[step.next_state, i]
@@ -60,7 +60,7 @@ class Recorder:
 
     def log(self, states: Labels | None, actions: Labels, gamma: float, name: str) -> LogData:
         records, seen = np.concatenate(self.records), np.concatenate(self.seen)
-        order = np.argsort(records["lane"], kind="stable")
+        order = np.argsort(records["sub_env"], kind="stable")
         records, seen = records[order], seen[order]
         state, next_state, observations = records["state"], records["next_state"], None
         if states is None:
@@ -69,7 +69,7 @@ class Recorder:
             state, next_state = index.reshape(-1, 2).T
             states = Labels(observations if flat.shape[1] > 1 else observations[:, 0], "state")
         last = np.isin(records["ending"], (TERMINATED, CUT_OFF))
-        last[:-1] |= (next_state[:-1] != state[1:]) | (np.diff(records["lane"]) != 0)
+        last[:-1] |= (next_state[:-1] != state[1:]) | (np.diff(records["sub_env"]) != 0)
         last[-1] = True
         return LogData(
             state=state.astype(np.int32),

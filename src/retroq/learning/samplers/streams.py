@@ -24,8 +24,8 @@ EPISODE = np.dtype(
 """An episode under way (`state` is -1 before it begins), and the totals of those that ended."""
 
 
-def new_episodes(lanes: int) -> Array:
-    episodes = apart(np.zeros(lanes, EPISODE))
+def new_episodes(num_envs: int) -> Array:
+    episodes = apart(np.zeros(num_envs, EPISODE))
     episodes["state"] = -1
     return episodes
 
@@ -118,10 +118,10 @@ class Rollouts(NamedTuple):
     episodes: Array
     actions: Ints
     records: Array
-    """(lanes, length)."""
+    """(num_envs, length)."""
     filled: Ints
     cursor: Ints
-    """The lane and place of the next transition, and how many steps the run may still draw."""
+    """The sub_env and place of the next transition, and how many steps the run may still draw."""
     rng: Array
 
     def draw(self, actor: Any) -> Transition:
@@ -136,29 +136,31 @@ class Rollouts(NamedTuple):
         return unpack(record)
 
     def roll(self, actor: Any) -> bool:
-        lanes = len(self.episodes)
-        for lane in range(lanes):
-            self.filled[lane] = 0
-        for _ in range(max(1, min(self.records.shape[1], self.cursor[2] // lanes))):
-            for lane in range(lanes):
-                episode = self.episodes[lane]
+        num_envs = len(self.episodes)
+        for sub_env in range(num_envs):
+            self.filled[sub_env] = 0
+        for _ in range(max(1, min(self.records.shape[1], self.cursor[2] // num_envs))):
+            for sub_env in range(num_envs):
+                episode = self.episodes[sub_env]
                 if episode["state"] < 0:
                     # A sub-env that resets on its next step has no state yet, and stays at -1.
-                    episode["state"] = self.dynamics.begin(lane, actor, self.rng)
+                    episode["state"] = self.dynamics.begin(sub_env, actor, self.rng)
                     if episode["state"] == FAILED:
                         return False
-                self.actions[lane] = actor.choose(episode["state"]) if episode["state"] >= 0 else -1
-            for lane in range(lanes):
-                state, action = self.episodes[lane]["state"], self.actions[lane]
-                reward, next_state, ending = self.dynamics.step_lane(lane, state, action, actor)
+                self.actions[sub_env] = (
+                    actor.choose(episode["state"]) if episode["state"] >= 0 else -1
+                )
+            for sub_env in range(num_envs):
+                state, action = self.episodes[sub_env]["state"], self.actions[sub_env]
+                reward, next_state, ending = self.dynamics.step_lane(sub_env, state, action, actor)
                 if ending == BROKEN:
                     return False
                 if state >= 0:
                     step = Transition(state, action, reward, next_state, ending, 0)
-                    pack(self.records[lane, self.filled[lane]], step)
-                    self.filled[lane] += 1
+                    pack(self.records[sub_env, self.filled[sub_env]], step)
+                    self.filled[sub_env] += 1
                     self.cursor[2] -= 1
-                    _follow(self.episodes[lane], reward, next_state, ending)
+                    _follow(self.episodes[sub_env], reward, next_state, ending)
         return True
 
 

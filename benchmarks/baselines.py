@@ -1,4 +1,4 @@
-"""How close each rival method comes to Q* with its defaults, on independent samples."""
+"""How close each baseline comes to Q* with its defaults, on independent samples."""
 
 import numpy as np
 

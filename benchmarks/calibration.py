@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retroq.evaluation.certificate import certify
+from retroq.evaluation.certificate import CertificateRequest, certify
 from retroq.evaluation.off_policy import estimate_learned, estimate_policy
 from retroq.exact.empirical import empirical_plan
 from retroq.exact.evaluate import evaluate
 from retroq.exact.solve import solve, start_value
 from retroq.io.log import Log
+from retroq.learning.planners.allocation import plan_round
 from retroq.learning.planners.pessimism import cautious_plan
 from retroq.learning.samplers.model import counts_of
 from retroq.problems.builtin import garnet, grid_world, riverswim

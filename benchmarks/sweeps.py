@@ -90,7 +90,7 @@ def overhead(mdp):
         wall, cpu = timed(lambda: found.append(rq.compare(mdp, ["q"], **terms)), 1)  # noqa: B023
         learning = TINY_JOBS * min(bare(mdp, steps, 400) for _ in range(2))
         shares = f"{1 - learning / CORES / wall:.0%} | {1 - learning / cpu:.0%}"
-        each, marks = (cpu - learning) / TINY_JOBS * 1e6, len(found[0].design.marks)
+        each, marks = (cpu - learning) / TINY_JOBS * 1e6, len(found[0].design.eval_steps)
         print(f"| {steps:,} | {marks} | {wall:.2f} | {shares} | {each:.0f} |")
 
 

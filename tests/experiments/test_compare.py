@@ -245,7 +245,7 @@ def test_a_plain_script_survives_jobs_that_raise_or_crash(tmp_path):
 
     problem = rq.Simulator(print, states=1, actions=2, gamma=0.9)
     raising, crashing = (
-        Trainer(problem, "q", seed, {}).learner.sampler.lanes.rng.bit_generator.seed_seq.entropy
+        Trainer(problem, "q", seed, {}).learner.sampler.adapter.rng.bit_generator.seed_seq.entropy
         for seed in (2, 7)
     )
     (script := tmp_path / "script.py").write_text(SCRIPT.format(raising=raising, crashing=crashing))

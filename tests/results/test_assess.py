@@ -60,13 +60,21 @@ def test_a_policy_file_may_share_the_columns_of_its_log(tmp_path, text):
     assert judged.estimate.value == pytest.approx(3)
 
 
-def test_a_log_that_may_hold_the_training_rows_is_called_out():
+def test_rows_that_chose_a_policy_never_vouch_for_it(tmp_path):
+    """Every policy is worth 0."""
     rng = np.random.default_rng(0)
-    state, action = rng.integers(10, size=(2, 2001))
-    frame = pl.DataFrame({"s": state, "a": action, "r": rng.normal(size=2001), "done": True})
-    run = rq.learn(frame[:1000], gamma=0.9)
-    assert "may be flattered" in rq.assess(run, frame[:1001]).notes[0]
-    assert "flattered" not in " ".join(rq.assess(run, frame[1000:]).notes)
+    state, action = rng.integers(20, size=(2, 6000))
+    frame = pl.DataFrame({"s": state, "a": action, "r": rng.normal(size=6000), "done": True})
+    run = rq.learn(frame[:4000], gamma=0.9, out=tmp_path / "run")
+    copy = (tmp_path / "run/policy.csv").rename(tmp_path / "copy.csv")
+    choices = {state: run.act(state) for state in range(20)}
+    assert rq.assess(choices, frame, 0.9).estimate.low > 0  # A dict does not show its origin.
+    for policy in run, copy:
+        assert rq.assess(policy, frame, 0.9).estimate.low < 0
+        assert "selection" not in rq.assess(policy, frame[4000:], 0.9).estimate.method
+    assert rq.assess(run, frame[:4000]).estimate == run.estimate
+    for policy, gamma in (copy, 0.9), (run, 0.5):
+        assert "learned from this log" in rq.assess(policy, frame[:4000], gamma).estimate.reason
 
 
 def test_a_loaded_problem_keeps_its_gamma():

@@ -166,7 +166,9 @@ def _migrated(design: Mapping[str, Any]) -> dict[str, Any]:
         method = METHODS.get(old["method"]) or Method(old["method"])
         sampling = sampling_of(method, old["taken"], old["settings"], old["one_pass"])
         variants.append({**old, "sampling": sampling, "plans": method.plans})
-    return {**design, "variants": variants}
+    migrated = {**design, "variants": variants}
+    migrated["eval_steps"] = migrated.pop("marks")
+    return migrated
 
 
 def _format_1_batches(path: Path) -> Iterator[Finished]:

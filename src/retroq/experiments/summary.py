@@ -268,7 +268,8 @@ def reading_of(comparison: ComparisonData) -> str:
     said = "Figures are interquartile means over seeds, with 95% bootstrap intervals."
     if comparison.design.threshold is not None:
         said += (
-            f" The threshold is checked at {len(comparison.design.eval_steps)} points of each run, and "
+            f" The threshold is checked at {len(comparison.design.eval_steps)} points of "
+            "each run, and "
             "counts from the point after which it stays met."
         )
     if comparison.design.kind == "log":

@@ -17,8 +17,8 @@ class Table(NamedTuple):
     """One weight for each pair.
 
     Scanning a row for its maximum would put a chain of comparisons between each step and the next.
-    So each state remembers its `top` value, the `leader` that has it (or TIED), and a `runner_up` that
-    no other action exceeds. The row is scanned only when the top and the runner_up meet.
+    So each state remembers its `top` value, the `leader` that has it (or TIED), and a `runner_up`
+    that no other action exceeds. The row is scanned only when those two meet.
     """
 
     weights: Floats

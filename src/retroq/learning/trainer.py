@@ -103,7 +103,7 @@ class Trainer:
         return drawn
 
     def run_to(self, total: int) -> Iterator[int]:
-        """`advance_to`, with a point on the learning curve at each point."""
+        """`advance_to`, noting the learning curve at each of `curve_steps`."""
         self.sampler.expect(total - self.steps)
         # A point reads every weight, which is too dear to do often between cheap steps.
         size = self.learner.size() if self.configuration.compiled_steps else 0

@@ -4,7 +4,7 @@ import pytest
 
 import retroq as rq
 
-RIVALS = ["double", "phased", "delayed", "primal-dual", "variance-reduced"]
+BASELINES = ["double", "phased", "delayed", "primal-dual", "variance-reduced"]
 SWEEPERS = ["phased", "primal-dual", "variance-reduced"]
 
 
@@ -32,14 +32,14 @@ def relative_error(q, mdp):
     return np.abs(q[mdp.available] - best[mdp.available]).max() / np.abs(best[mdp.available]).max()
 
 
-@pytest.mark.parametrize("method", RIVALS)
+@pytest.mark.parametrize("method", BASELINES)
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e6, -2), (1e-6, -0.5)])
 def test_converges_whatever_the_rewards(method, scale, shift):
     mdp = awkward(scale, shift)
     assert relative_error(rq.learn(mdp, method, steps=1e7).q, mdp) < 0.03
 
 
-@pytest.mark.parametrize("method", RIVALS)
+@pytest.mark.parametrize("method", BASELINES)
 def test_converges_with_a_long_horizon(method):
     mdp = rq.garnet(8, 2, 3, seed=5, gamma=0.99)
     assert relative_error(rq.learn(mdp, method, steps=5e6).q, mdp) < 0.02
@@ -51,7 +51,7 @@ def test_converges_without_a_discount(method):
     assert relative_error(rq.learn(mdp, method, steps=1e7).q, mdp) < 0.03
 
 
-@pytest.mark.parametrize("method", RIVALS)
+@pytest.mark.parametrize("method", BASELINES)
 def test_resuming_changes_nothing(method, tmp_path):
     mdp = awkward()
     rq.learn(mdp, method, steps=5003, seed=1, out=tmp_path)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from functools import partial
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,8 @@ _FINDINGS: dict[str, Any] = {
     "evidence": dict,
 }
 _FUNCTIONS = ("projection", "network")
-_LOG = [field.name for field in fields(LogData) if field.name not in ("space", "path")]
+_LOG = [*takewhile("space".__ne__, (field.name for field in fields(LogData)))]
+"""A recorded log has none of the later fields."""
 
 
 def write_run(run: RunData, folder: OutputFolder) -> None:

@@ -1,11 +1,12 @@
 """A log of transitions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from retroq.arrays import Bools, Floats, Ints, sort_stably
+from retroq.problems.columns import Column, Naming
 from retroq.problems.counts import Counts, centred
 from retroq.problems.labels import Labels, amount
 from retroq.problems.spaces import Space
@@ -36,6 +37,13 @@ class LogData:
     """That of the env's own observations, where the source says so. A label is their flat form."""
     path: str | None = None
     """The file that it was read from, which no output may replace."""
+    columns: tuple[Column, ...] = ()
+    """The parts of each state, under the user's names."""
+    propensity: Floats | None = None
+    """Each row's logged chance of the action that was taken."""
+    time: Floats | None = None
+    """When each row happened, on a calendar that all episodes share."""
+    naming: Naming = field(default_factory=Naming)
 
     def __repr__(self) -> str:
         counts = len(self), int(self.last.sum()), self.n_states, self.n_actions

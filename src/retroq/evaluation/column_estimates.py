@@ -1,0 +1,97 @@
+"""A policy's value and gain from a log whose states have columns, cross-fitted by episode."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from retroq.arrays import Array
+from retroq.evaluation import lstd
+from retroq.evaluation.estimate import Estimate
+from retroq.evaluation.fitted_log import FOLDS, FittedLog
+from retroq.evaluation.gain import Check, Gain
+from retroq.evaluation.off_policy import too_little
+from retroq.problems.labels import amount
+from retroq.problems.log import LogData
+
+
+class ColumnEstimate:
+    """`held_out` has, for each fold, the policy as it would be had it not seen that fold."""
+
+    def __init__(self, log: LogData, table: Array, held_out: Sequence[Array] | None) -> None:
+        self.log, self.table, self.held_out = log, table, held_out
+        self.data = FittedLog.of(log)
+
+    @cached_property
+    def value(self) -> lstd.Value:
+        return lstd.evaluate(self.data, self.held_out or [self.table] * FOLDS)
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        if reason := too_little(self.log):
+            return Estimate(reason=reason, behaviour_reason=reason)
+        logged = behaviour_value(self.data)
+        failed = next((check.text for check in self.data.checks if not check.passed), None)
+        reasons = failed or self.value.reason, failed or logged.reason
+        own = _NONE if reasons[0] else interval(self.value, *self._instability)
+        usual = _NONE if reasons[1] else interval(logged)
+        return Estimate(*own, *usual, self._method(), *reasons)
+
+    def gain(self, other: "ColumnEstimate | None" = None) -> Gain:
+        if reason := too_little(self.log):
+            return Gain(reason=reason)
+        gained = self.value - (other.value if other else behaviour_value(self.data))
+        overlap = "The log took the policy's actions often enough, in states of every kind."
+        checks = *self.data.checks, Check("overlap", not gained.reason, gained.reason or overlap)
+        if failed := next((check.text for check in checks if not check.passed), None):
+            return Gain(reason=failed, checks=checks)
+        changed, more = self._instability
+        others_changed, less = other._instability if other else (0.0, 0.0)
+        found = interval(gained, max(changed, others_changed), more, less)
+        return Gain(*found, method=self._method(paired=True), checks=checks)
+
+    @cached_property
+    def _instability(self) -> tuple[float, float]:
+        """The share of actions that change without a fold, and what Q says that this loses."""
+        log, data, changed, lost = self.log, self.data, 0.0, 0.0
+        for fold, table in enumerate(self.held_out or ()):
+            states = log.state[data.fold == fold]
+            states = states[:: len(states) // 30_000 + 1]
+            own, held = (lstd.chances_in(x, states, log.n_actions) for x in (self.table, table))
+            changed += float(np.abs(own - held).sum(axis=1).mean()) / 2 / FOLDS
+            lost += float(np.sum((own - held) * data.q[states], axis=1).mean()) / FOLDS
+        return changed, max(lost, 0.0) * self.value.horizon
+
+    def _method(self, paired: bool = False) -> str:
+        units = amount(int(self.log.first.sum()), "episode")
+        chances = "estimated" if self.log.propensity is None else "logged"
+        kind = "paired, doubly robust" if paired else "doubly robust"
+        text = f"A {kind} 95% interval over {units}, with {chances} propensities"
+        if self.held_out:
+            return f"{text}. Each third of them scores a policy learned from the other two."
+        return f"{text}; it assumes that the policy was not chosen from this log."
+
+
+_NONE: Any = None, None, None
+
+
+def behaviour_value(data: FittedLog) -> lstd.Value:
+    if "_logged" not in vars(data):
+        vars(data)["_logged"] = lstd.evaluate(data, None)
+    return vars(data)["_logged"]
+
+
+def interval(
+    found: lstd.Value, changed: float = 0.0, more: float = 0.0, less: float = 0.0
+) -> tuple[float, float, float]:
+    """A value and its ends, for a policy that differs from the held-out ones that were scored.
+
+    Each fold helps to choose the others' policies, so where noise decides the actions the folds'
+    errors are correlated: that multiplies the variance by 1.7 when a fifth of actions change.
+    The policy from all rows may be worth up to `more` above theirs, or its rival `less`.
+    """
+    down, up = (math.sqrt(1 + 3.5 * min(changed, 0.3)) * margin for margin in found.margins())
+    down, up = math.hypot(down, less, more / 2), math.hypot(up, more, less / 2)
+    return found.value, found.value - down, found.value + up

@@ -36,7 +36,7 @@ def retroq(capsys, tmp_path, monkeypatch):
 
 def test_the_main_job(retroq):
     shown = retroq("learn FrozenLake8x8-v1")
-    for part in ("0.99", "→", "Policy value", "Optimal value  0.41464", "Gap"):
+    for part in ("0.99", "→", "Policy value", "Optimal value   0.41464", "Gap"):
         assert part in shown
 
 

@@ -232,7 +232,7 @@ def test_the_ranking_can_change_without_a_job_being_run(started):
 
 def test_failed_jobs_are_tried_again(tmp_path):
     def step(state, action, rng):
-        return 0, 1 / working, True
+        return 0, 1 / (working or action == 0), True
 
     problem, working = rq.Simulator(step, states=1, actions=2, gamma=0.9), False
     failed = rq.compare(problem, ["q"], seeds=2, steps=9, episodes=2, workers=1, out=tmp_path)

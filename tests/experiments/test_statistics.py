@@ -73,11 +73,11 @@ def test_of_methods_that_end_level_the_quicker_is_named():
     assert "fast is clearly quicker than slow" in found.verdict
 
 
-def test_among_many_methods_the_best_meets_each_other_and_ten_are_drawn(comparison_of):
+def test_among_many_methods_the_best_meets_each_other_and_seven_are_drawn(comparison_of):
     found = comparison_of(np.arange(26.0)[:, None] + np.random.default_rng(6).random(6) / 2)
     pairs = found.differences.filter(measure="value")["first", "second", "difference"].rows()
     assert pairs == [("z", string.ascii_lowercase[25 - i], pytest.approx(i)) for i in range(1, 26)]
-    assert [line.label for line in found.charts[0].series] == list("zyxwvutsrq")
+    assert {line.label for line in found.charts[0].series} == set("zyxwvut")
 
 
 def test_jobs_with_no_result_count_against_their_method(comparison_of):

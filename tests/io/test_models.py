@@ -63,8 +63,7 @@ def test_npz(load):
     assert solve(load(saved, "m.npz", gamma=0.9)).value == pytest.approx(9)
     masked = npz(P=P, R=R, available=[[True, False], [True, True]])
     assert solve(load(masked, "m.npz")).v == pytest.approx([0, 10])
-    with pytest.raises(ValueError, match="reward of its own"):
-        load(npz(P=P, R=R, terminal=[1]), "m.npz")
+    assert solve(load(npz(P=P, R=R, terminal=[1]), "m.npz")).v == pytest.approx([0, 0])
 
 
 def test_npz_axes_are_never_guessed(load):

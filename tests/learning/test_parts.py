@@ -116,7 +116,7 @@ def test_a_slot_is_never_taken_while_it_is_needed(lifetime, claims):
     slots, taken = new_store(lifetime, 1), {}
     for now, count in enumerate(claims):
         for _ in range(count):
-            slot = slots.vacancy()
+            slot = slots.free_slot()
             assert taken.get(slot, -np.inf) + lifetime < now
             slots.occupy(slot)
             taken[slot] = now

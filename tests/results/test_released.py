@@ -40,7 +40,7 @@ def test_tiles_still_mean_what_they_meant():
 
 def test_a_network_still_computes_what_its_file_says():
     """Standardised inputs, 3 rectified units after LayerNorm, and a dueling head."""
-    with np.load(next((SAVED / "network").glob("*.npz"))) as arrays:
+    with np.load(next((SAVED / "trained-network").glob("*.npz"))) as arrays:
         flat, (shift, factor) = arrays["a5"], arrays["a6"][:2]
     first, bias, second, offset = np.split(flat, [12, 15, 24])
     points = np.random.default_rng(0).normal(shift, 1 / factor, (50, 4)).astype(np.float32)
@@ -49,7 +49,7 @@ def test_a_network_still_computes_what_its_file_says():
     hidden = np.maximum(hidden, 0) / np.sqrt(hidden.var(axis=1, keepdims=True) + 1e-5)
     advantages, value = np.split(hidden @ second.reshape(3, 3) + offset, [2], axis=1)
     expected = value + advantages - advantages.mean(axis=1, keepdims=True)
-    run = rq.load_run(SAVED / "network")
+    run = rq.load_run(SAVED / "trained-network")
     np.testing.assert_allclose(list(map(run.learned.function, points)), expected, atol=1e-5)
     assert list(map(run.act, points)) == expected.argmax(axis=1).tolist()
     assert np.ptp(expected) > 0

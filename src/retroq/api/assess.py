@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -30,11 +29,6 @@ from retroq.problems.mdp import MDP
 from retroq.problems.policies import uniform
 from retroq.problems.problem import Problem
 from retroq.problems.simulator import Simulator
-
-_CHOSEN_HERE = (
-    "The policy was learned from this log, so the log would overstate its value. Use the estimate "
-    "that `learn` gave, which allows for that, or assess it on other rows."
-)
 
 
 def assess(
@@ -113,15 +107,12 @@ def _on_log(
 ) -> Findings:
     """`source` is the run that learned the policy, if that is known."""
     log = cast(LogData, fit.problem)
-    policy = Policy(fit.chances, samples=log.counts, seen=seen)
-    findings = Evaluation(Evaluator(log, request), policy, fit.notes)
     is_own_log = source is not None and source.problem.data == subject.data
+    policy = Policy(fit.chances, samples=log.counts, seen=max(seen, is_own_log))
+    findings = Evaluation(Evaluator(log, request), policy, fit.notes)
     is_same = source and is_own_log and np.array_equal(fit.chances, matched(source, log).chances)
     if source and is_same and source.estimate and source.gamma == log.gamma:
         findings.estimate = source.estimate
-    elif is_own_log or seen == 1:
-        plain = Evaluator(log).estimate(Policy(fit.chances))
-        findings.estimate = replace(plain, value=None, low=None, high=None, reason=_CHOSEN_HERE)
     return findings
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -33,8 +33,8 @@ _UNSEEN = "; it assumes that the policy was not chosen from this log."
 def estimate_policy(log: LogData, policy: Any, seen: float = 0.0) -> Estimate:
     """The value of a policy that may have been chosen from a share `seen` of this log.
 
-    Whether it was is unknown, so the interval covers both cases: its lower end allows for the
-    selection bias of the policy that is greedy in that share.
+    The interval covers both cases: its lower end allows for the selection bias of the policy that
+    is greedy in that share.
     """
     estimate = _estimate(log, policy, None)
     if not seen or estimate.low is None:
@@ -44,12 +44,16 @@ def estimate_policy(log: LogData, policy: Any, seen: float = 0.0) -> Estimate:
     trained, held_out = _scores(data, greedy).T
     # The bias on m rows falls as 1/√m, and they are m/n of the log.
     bias = max(float(np.mean(trained - held_out)), 0.0) * math.sqrt(seen / 2)
-    method = estimate.method.replace(
-        _UNSEEN,
-        "; the log may hold the rows that the policy was learned from, so the lower end allows "
-        "for selection bias.",
-    )
-    return replace(estimate, low=_possible(data, estimate.low - bias, 0.0)[0], method=method)
+    low, value = _possible(data, estimate.low - bias, cast(float, estimate.value) - bias)
+    if seen == 1:
+        said = "; the policy was learned from this log, so it is lowered by the selection bias."
+        estimate = replace(estimate, value=value)
+    else:
+        said = (
+            "; the log may hold the rows that the policy was learned from, so the lower end allows "
+            "for selection bias."
+        )
+    return replace(estimate, low=low, method=estimate.method.replace(_UNSEEN, said))
 
 
 def estimate_learned(

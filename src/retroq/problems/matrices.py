@@ -58,7 +58,8 @@ def read_matrices(
     if form == "state" or not ended.any():
         return outcomes, ()
     own = given if form == "pair" else _terminal_rewards(given, entries, ended)
-    return outcomes, _check_terminal_rewards(outcomes, np.where(ended, own, 0.0), final)
+    own = np.where(ended & ~_is_filler(own, entries, ended)[:, None], own, 0.0)
+    return outcomes, _check_terminal_rewards(outcomes, own, final)
 
 
 def _is_sparse(value: Any) -> bool:
@@ -217,6 +218,15 @@ def _terminal_rewards(matrix: Any, entries: Entries, ended: Bools) -> Floats:
     if len(empty):
         own[empty] = numbers("R", matrix[empty, empty // ended.shape[1]]).ravel()
     return own.reshape(ended.shape)
+
+
+def _is_filler(own: Floats, entries: Entries, ended: Bools) -> Bools:
+    """Which states lead elsewhere and pay by the action, so that their rows are mere filler."""
+    offsets, successors, probabilities = entries
+    origins = np.repeat(np.arange(own.size) // own.shape[1], np.diff(offsets))
+    leaves = np.bincount(origins, (successors != origins) & (probabilities > 0), len(own)) > 0
+    lowest = own.min(axis=1, where=ended, initial=np.inf)
+    return leaves & (own.max(axis=1, where=ended, initial=-np.inf) > lowest)
 
 
 def _check_terminal_rewards(outcomes: OutcomeTable, own: Floats, final: Bools) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """A finite Markov decision process."""
 
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,13 @@ from retroq.checks import count, discount
 from retroq.problems.grid import Grid
 from retroq.problems.labels import Labels, amount
 from retroq.problems.matrices import detached, read_matrices
-from retroq.problems.outcomes import SUM_TOLERANCE, OutcomeTable, check_size, wrong_sum
+from retroq.problems.outcomes import (
+    OutcomeTable,
+    check_size,
+    flat_column,
+    start_distribution,
+    within,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,9 +154,9 @@ class MDP:
         states, actions = Labels(states, "state"), Labels(actions, "action")
         check_size(len(states), len(actions), np.size(state))
         state, action, next_state, probability, reward, terminated = map(
-            _flat, (state, action, next_state, probability, reward, terminated)
+            flat_column, (state, action, next_state, probability, reward, terminated)
         )
-        state, action = _within("state", state, states), _within("action", action, actions)
+        state, action = within("state", state, states), within("action", action, actions)
         columns = (
             indices("next_state", next_state),
             numbers("probability", probability),
@@ -216,39 +221,3 @@ def _locked(array: Array) -> Array:
     array = np.require(array, requirements=("C", "A"))
     array.flags.writeable = False
     return array
-
-
-def _flat(column: Any) -> Any:
-    """A column whose rows each hold one number, as those numbers."""
-    with suppress(TypeError, ValueError, LookupError):
-        if np.shape(column[:1]) == (1, 1):
-            return np.reshape(column, len(column))
-    return column
-
-
-def _within(name: str, values: Any, labels: Labels) -> Ints:
-    found = indices(name, values)
-    if (outside := (found < 0) | (found >= len(labels))).any():
-        raise ValueError(f"{name} must be 0 to {len(labels) - 1}, not {found[outside][0]}")
-    return found
-
-
-def start_distribution(given: Any, states: Labels) -> Floats:
-    size = len(states)
-    if given is None:
-        return np.full(size, 1 / size)
-    if isinstance(given, str) or (isinstance(given, tuple) and isinstance(states[0], tuple)):
-        given = states.index(given)
-    start = numbers("start", _flat(given))
-    if start.ndim == 0 or (
-        start.shape == (1,) and size > 1 and np.asarray(given).dtype.kind in "iu"
-    ):
-        return (np.arange(size) == _within("start", start, states)).astype(np.float64)
-    if start.shape != (size,):
-        raise ValueError(f"start must be a state or {size} probabilities, not shape {start.shape}")
-    if not (valid := start >= 0).all():
-        first = int(valid.argmin())
-        raise ValueError(f"the start probability of state {states[first]!r} is {start[first]}")
-    if not abs(start.sum() - 1) <= SUM_TOLERANCE:
-        raise ValueError(f"the start probabilities {wrong_sum(start.sum())}")
-    return start / start.sum()

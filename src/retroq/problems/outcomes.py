@@ -1,7 +1,9 @@
 """A model's outcomes on their way in: checked, and put in the one form that `MDP` holds."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from retroq.arrays import (
     Bools,
     Floats,
     Ints,
+    indices,
+    numbers,
     spans,
     sums_over,
 )
@@ -126,3 +130,39 @@ class OutcomeTable:
         if not ends.any():
             return self
         return replace(self, terminated=self.terminated | ends[self.successors])
+
+
+def flat_column(column: Any) -> Any:
+    """A column whose rows each hold one number, as those numbers."""
+    with suppress(TypeError, ValueError, LookupError):
+        if np.shape(column[:1]) == (1, 1):
+            return np.reshape(column, len(column))
+    return column
+
+
+def within(name: str, values: Any, labels: Labels) -> Ints:
+    found = indices(name, values)
+    if (outside := (found < 0) | (found >= len(labels))).any():
+        raise ValueError(f"{name} must be 0 to {len(labels) - 1}, not {found[outside][0]}")
+    return found
+
+
+def start_distribution(given: Any, states: Labels) -> Floats:
+    size = len(states)
+    if given is None:
+        return np.full(size, 1 / size)
+    if isinstance(given, str) or (isinstance(given, tuple) and isinstance(states[0], tuple)):
+        given = states.index(given)
+    start = numbers("start", flat_column(given))
+    if start.ndim == 0 or (
+        start.shape == (1,) and size > 1 and np.asarray(given).dtype.kind in "iu"
+    ):
+        return (np.arange(size) == within("start", start, states)).astype(np.float64)
+    if start.shape != (size,):
+        raise ValueError(f"start must be a state or {size} probabilities, not shape {start.shape}")
+    if not (valid := start >= 0).all():
+        first = int(valid.argmin())
+        raise ValueError(f"the start probability of state {states[first]!r} is {start[first]}")
+    if not abs(start.sum() - 1) <= SUM_TOLERANCE:
+        raise ValueError(f"the start probabilities {wrong_sum(start.sum())}")
+    return start / start.sum()

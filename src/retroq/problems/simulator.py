@@ -11,7 +11,7 @@ import numpy as np
 from retroq.arrays import Bools, Floats, flags
 from retroq.checks import count, discount
 from retroq.problems.labels import Labels
-from retroq.problems.mdp import start_distribution
+from retroq.problems.outcomes import start_distribution
 from retroq.problems.spaces import MAX_TABLE_STATES, Space
 
 MAX_STATES, MAX_PAIRS = 5_000_000, 20_000_000

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from retroq.evaluation.certificate import CertificateRequest, certify
-from retroq.evaluation.off_policy import estimate_learned, estimate_policy
+from retroq.evaluation.off_policy import TableEstimate
 from retroq.exact.empirical import empirical_plan
 from retroq.exact.evaluate import evaluate
 from retroq.exact.solve import solve, start_value
@@ -218,6 +218,14 @@ def log_trial(family, rng, plan=cautious_plan):
         "error": np.nan if learned.low is None else learned.value - start_value(mdp, truth),
         "wrong": is_wrong(certificate, mdp, policy),
     }
+
+
+def estimate_policy(log, policy):
+    return TableEstimate(log, policy).estimate
+
+
+def estimate_learned(log, refit, policy, seed=0):
+    return TableEstimate(log, policy, refit, seed).estimate
 
 
 def sample_until_certified(

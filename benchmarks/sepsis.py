@@ -9,7 +9,7 @@ from importlib.metadata import distribution
 import numpy as np
 from calibration import record, true_values
 
-from retroq.evaluation.off_policy import estimate_learned
+from retroq.evaluation.off_policy import TableEstimate
 from retroq.exact.empirical import empirical_plan
 from retroq.learning.planners.pessimism import cautious_plan
 from retroq.problems.mdp import MDP
@@ -28,7 +28,7 @@ def load():
 
 def trial(mdp, log, plan):
     whole = plan(log.counts(), 1)
-    found = estimate_learned(log, lambda rows: plan(log.counts(rows), 1).policy, whole.policy)
+    found = TableEstimate(log, whole.policy, lambda rows: plan(log.counts(rows), 1).policy).estimate
     return mdp.start @ true_values(mdp, whole.policy), found.value, found.low, found.high
 
 

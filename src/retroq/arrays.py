@@ -4,6 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
@@ -90,3 +92,15 @@ def sort_stably(keys: Ints) -> tuple[Ints, Ints]:
     positions = keys.astype(np.int32) & ((1 << bits) - 1)
     keys >>= bits
     return positions, keys
+
+
+@contextmanager
+def _limited_blas() -> Iterator[None]:
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield
+
+
+one_blas_thread = _limited_blas()
+"""A decorator. BLAS's threads spin while they wait, which on a busy machine costs many times over."""

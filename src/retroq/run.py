@@ -12,6 +12,7 @@ from retroq.functions.learned import Learned, choose
 from retroq.learning.history import History
 from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
+from retroq.evaluation.gain import Gain
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,6 +91,11 @@ class RunData:
     def estimate(self) -> Estimate | None:
         """Without a model: the worth of the policy from a log or from fresh episodes."""
         return self.findings.estimate
+
+    @property
+    def gain(self) -> Gain | None:
+        """From a log, over current practice; from `assess`, over the policy `against`."""
+        return self.findings.gain
 
     @property
     def certificate(self) -> Certificate | None:

@@ -10,7 +10,7 @@ from scipy.stats import chi2
 from benchmarks.calibration import FAMILIES, HELD_OUT, log_trial, record, true_values
 from retroq.evaluation.certificate import certify
 from retroq.evaluation.log_model import LogModel
-from retroq.evaluation.off_policy import estimate_learned, estimate_policy
+from benchmarks.calibration import estimate_learned, estimate_policy
 from retroq.exact.empirical import empirical_model, empirical_plan
 from retroq.exact.evaluate import evaluate
 from retroq.io.read import read

@@ -12,7 +12,7 @@ import retroq as rq
 from benchmarks.calibration import episodic, generative, record
 from retroq.evaluation.certificate import certify
 from retroq.evaluation.evidence import evidence
-from retroq.evaluation.off_policy import estimate_learned
+from benchmarks.calibration import estimate_learned
 from retroq.exact.empirical import empirical_plan
 from retroq.exact.evaluate import evaluate
 from retroq.exact.policy_values import PolicyValues

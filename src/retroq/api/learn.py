@@ -144,7 +144,7 @@ class _Job:
         )
         policy = policy_of(trainer, learned, evaluator, history)
         return Run(
-            problem=ProblemInfo.of(c.problem),
+            problem=ProblemInfo.of(c.problem, lists_states=learned.q is not None),
             learned=learned,
             findings=Evaluation(evaluator, policy, trainer.sampler.notes),
             history=history,

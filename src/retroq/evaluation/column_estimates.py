@@ -11,41 +11,71 @@ from retroq.arrays import Array
 from retroq.evaluation import lstd
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.fitted_log import FOLDS, FittedLog
-from retroq.evaluation.gain import Check, Gain
+from retroq.evaluation.gain import Gain, first_failure, overlap_check
 from retroq.evaluation.off_policy import too_little
 from retroq.problems.labels import amount
 from retroq.problems.log import LogData
+from retroq.evaluation.influences import Value
+from retroq.arrays import one_blas_thread
+from collections.abc import Callable
+from dataclasses import replace
+from retroq.arrays import Bools
 
 
 class ColumnEstimate:
-    """`held_out` has, for each fold, the policy as it would be had it not seen that fold."""
+    """`held_out` has, for each fold, the policy as it would be had it not seen that fold.
 
-    def __init__(self, log: LogData, table: Array, held_out: Sequence[Array] | None) -> None:
-        self.log, self.table, self.held_out = log, table, held_out
-        self.data = FittedLog.of(log)
+    Without it, `refit(rows)` gives those. Without either, the policy may have seen the share
+    `seen` of the log.
+    """
+
+    def __init__(
+        self,
+        log: LogData,
+        table: Any,
+        held_out: Sequence[Array] | None = None,
+        refit: Callable[[Bools], Any] | None = None,
+        seen: float = 0.0,
+    ) -> None:
+        self.log, self.table, self.refit, self.seen = log, table, refit, seen
+        self._held_out = held_out
 
     @cached_property
-    def value(self) -> lstd.Value:
-        return lstd.evaluate(self.data, self.held_out or [self.table] * FOLDS)
+    def held_out(self) -> Sequence[Array] | None:
+        if self._held_out or not self.refit:
+            return self._held_out
+        usual = self.data.chances.argmax(axis=1)
+        tables = (self.refit(self.data.fold != fold) for fold in range(FOLDS))
+        return [np.where(table < 0, usual, table) for table in tables]
+
+    @property
+    def data(self) -> FittedLog:
+        return FittedLog.of(self.log)
 
     @cached_property
+    def value(self) -> Value:
+        found = lstd.evaluate(self.data, self.held_out or [self.table] * FOLDS)
+        return replace(found, reason=_SEEN) if self.seen == 1 and not self.held_out else found
+
+    @cached_property
+    @one_blas_thread
     def estimate(self) -> Estimate:
         if reason := too_little(self.log):
             return Estimate(reason=reason, behaviour_reason=reason)
         logged = behaviour_value(self.data)
-        failed = next((check.text for check in self.data.checks if not check.passed), None)
+        failed = first_failure(self.data.checks)
         reasons = failed or self.value.reason, failed or logged.reason
         own = _NONE if reasons[0] else interval(self.value, *self._instability)
         usual = _NONE if reasons[1] else interval(logged)
         return Estimate(*own, *usual, self._method(), *reasons)
 
+    @one_blas_thread
     def gain(self, other: "ColumnEstimate | None" = None) -> Gain:
         if reason := too_little(self.log):
             return Gain(reason=reason)
         gained = self.value - (other.value if other else behaviour_value(self.data))
-        overlap = "The log took the policy's actions often enough, in states of every kind."
-        checks = *self.data.checks, Check("overlap", not gained.reason, gained.reason or overlap)
-        if failed := next((check.text for check in checks if not check.passed), None):
+        checks = *self.data.checks, overlap_check(gained.reason)
+        if failed := first_failure(checks):
             return Gain(reason=failed, checks=checks)
         changed, more = self._instability
         others_changed, less = other._instability if other else (0.0, 0.0)
@@ -74,17 +104,21 @@ class ColumnEstimate:
         return f"{text}; it assumes that the policy was not chosen from this log."
 
 
+_SEEN = (
+    "The policy was learned from this log, which would overstate its value. Use the gain that "
+    "`learn` gave, or assess it on other rows."
+)
 _NONE: Any = None, None, None
 
 
-def behaviour_value(data: FittedLog) -> lstd.Value:
+def behaviour_value(data: FittedLog) -> Value:
     if "_logged" not in vars(data):
         vars(data)["_logged"] = lstd.evaluate(data, None)
     return vars(data)["_logged"]
 
 
 def interval(
-    found: lstd.Value, changed: float = 0.0, more: float = 0.0, less: float = 0.0
+    found: Value, changed: float = 0.0, more: float = 0.0, less: float = 0.0
 ) -> tuple[float, float, float]:
     """A value and its ends, for a policy that differs from the held-out ones that were scored.
 

@@ -19,6 +19,9 @@ from retroq.exact.solve import Solution, solve, start_value
 from retroq.problems.counts import Counts
 from retroq.problems.info import is_continuous, kind_of
 from retroq.problems.problem import Problem
+from dataclasses import replace
+from retroq.evaluation.gain import PRACTICE, Baseline, Gain, difference
+from retroq.evaluation.generalising import generalises, is_tabular
 
 Actor = Callable[[Any, Any], int]
 """From an observation and its mask to the index of an action."""
@@ -41,6 +44,11 @@ class Policy:
     """Otherwise, the share of this log that it may have been chosen from."""
     largest_reward: Callable[[], float] = float
     """Of those met in learning, in magnitude."""
+    held_out: Sequence[Array] | None = None
+    """In place of `refit`: the table that was learned without each fold of `FittedLog`."""
+    baselines: tuple[Baseline, ...] = ()
+    name: str = "the policy"
+    cache: dict[str, Any] = field(default_factory=dict)
 
 
 def _by_playing(problem: Any, policy: Policy, episodes: int | None) -> Estimate:
@@ -55,11 +63,23 @@ def _by_playing(problem: Any, policy: Policy, episodes: int | None) -> Estimate:
 
 
 def _off_policy(log: Any, policy: Policy, episodes: int | None) -> Estimate:
-    from retroq.evaluation import off_policy  # SciPy is slow to import.
+    return _on_log(log, policy).estimate
 
-    if policy.refit:
-        return off_policy.estimate_learned(log, policy.refit, policy.table, policy.seed)
-    return off_policy.estimate_policy(log, policy.table, policy.seen)
+
+def _on_log(log: Any, policy: Policy) -> Any:
+    """The estimator that suits the log, which keeps its work for both the value and the gain."""
+    from retroq.evaluation.off_policy import TableEstimate  # SciPy is slow to import.
+
+    if "on log" in policy.cache:
+        return policy.cache["on log"]
+    found: Any
+    if policy.held_out or generalises(log):
+        from retroq.evaluation.column_estimates import ColumnEstimate
+
+        found = ColumnEstimate(log, policy.table, policy.held_out, policy.refit, policy.seen)
+    else:
+        found = TableEstimate(log, policy.table, policy.refit, policy.seed, policy.seen)
+    return policy.cache.setdefault("on log", found)
 
 
 ESTIMATORS: dict[str, Callable[[Any, Policy, int | None], Estimate]] = {
@@ -102,7 +122,7 @@ class Evaluator:
         """What errors in Q are measured against: Q*, or the optimum of a log's empirical model."""
         if isinstance(self.optimum, Solution):
             return where_reachable(self.problem, self.optimum.q)
-        if self.kind != "log" or is_continuous(self.problem):
+        if self.kind != "log" or not is_tabular(self.problem):
             return None
         return empirical_plan(self.problem.counts(), self.problem.gamma).q
 
@@ -126,6 +146,21 @@ class Evaluator:
     def estimate(self, policy: Policy, episodes: int | None = None) -> Estimate:
         return ESTIMATORS[self.kind](self.problem, policy, episodes)
 
+    def gain(
+        self, policy: Policy, against: Policy | None = None, episodes: int | None = None
+    ) -> Gain | None:
+        """Over another policy or, on a log, over current practice."""
+        if self.kind == "log":
+            found = _on_log(self.problem, policy).gain(against and _on_log(self.problem, against))
+            return replace(found, against=(against and against.name) or PRACTICE, baselines=policy.baselines)
+        if against is None:
+            return None
+        if self.is_exact:
+            value = self.value(policy.table) - self.value(against.table)
+            return Gain(value, value, value, against=against.name, method="It is exact.")
+        own, other = (self.estimate(each, episodes) for each in (policy, against))
+        return difference(own, other, against.name)
+
 
 @dataclass
 class Findings:
@@ -135,6 +170,7 @@ class Findings:
     optimal_value: float | None = None
     episode_return: float | None = None
     estimate: Estimate | None = None
+    gain: Gain | None = None
     certificate: Certificate | None = None
     evidence: Mapping[str, Array] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -180,6 +216,10 @@ class Evaluation(Findings):
             return Estimate(reason=f"Playing fresh episodes failed: {failure}")
 
     @cached_property
+    def gain(self) -> Gain | None:  # type: ignore[override]
+        return self.evaluator.gain(self.policy)
+
+    @cached_property
     def certificate(self) -> Certificate | None:  # type: ignore[override]
         request, policy = self.evaluator.request, self.policy
         if request is None or policy.samples is None:
@@ -207,5 +247,5 @@ class Evaluation(Findings):
 
     @cached_property
     def _counts(self) -> Counts | None:
-        has_counts = self.evaluator.kind == "log" and not is_continuous(self.problem)
+        has_counts = self.evaluator.kind == "log" and is_tabular(self.problem)
         return self.problem.counts() if has_counts else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from retroq.evaluation.estimate import Estimate
+from collections.abc import Sequence
 
 PRACTICE = "current practice"
 
@@ -41,6 +42,15 @@ class Gain:
     method: str = ""
     checks: tuple[Check, ...] = ()
     baselines: tuple[Baseline, ...] = ()
+
+
+def overlap_check(lacking: str | None) -> Check:
+    enough = "The log took the policy's actions often enough, in the states that it comes to."
+    return Check("overlap", not lacking, lacking or enough)
+
+
+def first_failure(checks: Sequence[Check]) -> str | None:
+    return next((check.text for check in checks if not check.passed), None)
 
 
 def difference(own: Estimate, other: Estimate, against: str) -> Gain:

@@ -6,6 +6,7 @@ from retroq.arrays import Floats, Ints
 from retroq.evaluation.folds import some_units
 from retroq.problems.info import is_continuous
 from retroq.problems.log import LogData
+from retroq.arrays import one_blas_thread, Bools
 
 _FEW_STATES, _FEW_LEVELS, _MOST_BINS = 24, 60, 300
 _AMPLE = 30, 200
@@ -52,6 +53,7 @@ def _may_be_amount(log: LogData) -> bool:
     return not len(moves) or bool(np.mean(steps) < 0.3 * np.nanstd(values))
 
 
+@one_blas_thread
 def _predicts_better(log: LogData) -> bool:
     """On held-out episodes: of rewards, endings and moves, none worse than a table, and one better."""
     from retroq.functions.regression import Regression, Sample
@@ -75,7 +77,7 @@ def _predicts_better(log: LogData) -> bool:
     return bool(ratios) and max(ratios) < 1.03 and min(ratios) < 0.995
 
 
-def _outcomes(log: LogData) -> list[tuple[Floats, np.ndarray]]:
+def _outcomes(log: LogData) -> list[tuple[Floats, Bools]]:
     """Each with the rows to which it applies."""
     every = np.ones(len(log), bool)
     found = [(log.reward, every), (1.0 * log.terminated, every)]

@@ -1,6 +1,7 @@
 """The 95% confidence interval of an off-policy estimate, for a policy fixed in advance."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +12,24 @@ _NORMAL = 1.96
 _TAIL = 0.025
 
 
-def policy_half_widths(data: LogModel, found: Evaluation, chances: Floats) -> tuple[float, float]:
+class Margins(NamedTuple):
+    down: float
+    up: float
+    effects: Floats
+    """Each unit's influence on the value."""
+    observed: float
+    """The part of the margins that those influences stand for. The rest allows for the unseen."""
+
+
+def policy_margins(data: LogModel, found: Evaluation, chances: Floats) -> Margins:
     """How far the interval reaches below and above the value of a policy."""
     flow = (found.reached[:, None] * chances).ravel()
-    return _Residuals(data, found, data.pair, data.visits.ravel(), flow).half_widths()
+    return _Residuals(data, found, data.pair, data.visits.ravel(), flow).margins()
 
 
-def behaviour_half_widths(data: LogModel, found: Evaluation) -> tuple[float, float]:
+def behaviour_margins(data: LogModel, found: Evaluation) -> Margins:
     """The same for the logged behaviour, whose choice of action is one more source of noise."""
-    return _Residuals(data, found, data.log.state, data.state_visits, found.reached).half_widths()
+    return _Residuals(data, found, data.log.state, data.state_visits, found.reached).margins()
 
 
 class _Residuals:
@@ -46,34 +56,38 @@ class _Residuals:
         self.means = np.bincount(group, self.rows, len(visits)) / self.samples
         self.rows -= self.means[group]
 
-    def half_widths(self) -> tuple[float, float]:
+    def margins(self) -> Margins:
         data, found = self.data, self.found
-        noise = _NORMAL * math.sqrt(max(self._variance(), self._variance_by_episode()))
+        (variance, imagined), effects = self._variance(), self._effects()
+        # Where the recorded state is not the whole story, an episode's residuals go together.
+        by_episode = np.add.reduceat(effects, data.firsts)
+        variance = max(variance + imagined, dot(by_episode, by_episode))
+        noise = _NORMAL * math.sqrt(variance)
         down = math.hypot(noise, self._unseen(self.means, -self.rows.min()))
         up = math.hypot(noise, self._unseen(self.highest - self.means, self.rows.max()))
         down, up = (down * self._skew(), up) if found.value < 0 else (down, up * self._skew())
-        return (
+        return Margins(
             down + found.unsupported * (found.imputed - data.worst),
             up + found.unsupported * (data.best - found.imputed),
+            np.add.reduceat(effects, data.unit_firsts),
+            _NORMAL * math.sqrt(max(variance - imagined, 0)),
         )
 
-    def _variance(self) -> float:
-        """With one imagined row in each group, and one imagined start among the logged states."""
+    def _variance(self) -> tuple[float, float]:
+        """With one imagined start among the logged states; and what a row more in each group adds."""
         data, used = self.data, self.flow > 0
         squares = np.bincount(self.group, self.rows**2, len(self.flow))
         imagined = data.randomness * self.span**2 / 4
         pooled = (squares[used].sum() + imagined) / ((self.samples[used] - 1).sum() + 1)
         draws, apart = len(data.starts), (self.found.v - self.found.value) ** 2
         starts = draws * dot(data.start, apart) + dot(apart, data.state_visits) / len(data.log)
-        return dot(self.leverage**2, squares + pooled) + starts / draws**2
+        return dot(self.leverage**2, squares) + starts / draws**2, pooled * dot(self.leverage, self.leverage)
 
-    def _variance_by_episode(self) -> float:
-        """Where the recorded state is not the whole story, an episode's residuals go together."""
+    def _effects(self) -> Floats:
         data, found, starts = self.data, self.found, self.data.starts
         effects = self.leverage[self.group] * self.rows
         effects[starts] += (found.v[data.log.state[starts]] - found.value) / len(starts)
-        effects = np.add.reduceat(effects, data.firsts)
-        return dot(effects, effects)
+        return effects
 
     def _unseen(self, room: Floats, largest: float) -> float:
         """The effect of the log's largest residual, had it been missed where it matters most."""

@@ -12,6 +12,7 @@ from retroq.exact.graph import Graph
 from retroq.exact.linear import chain_values, discounted_visits
 from retroq.exact.system import STOP, System, reward_scale
 from retroq.problems.log import LogData
+from retroq.evaluation.folds import unit_sizes
 
 _RESTING_VISITS = 10
 """At γ = 1, an unpaid loop with this many rows and no way out is believed to be worth 0."""
@@ -62,6 +63,11 @@ class LogModel:
     def pair(self) -> Ints:
         """The pair of each row."""
         return self.log.state.astype(np.int64) * self.log.n_actions + self.log.action
+
+    @cached_property
+    def unit_firsts(self) -> Ints:
+        sizes = unit_sizes(self.log)
+        return np.cumsum(sizes) - sizes
 
     def evaluate(self, chances: Floats, part: Bools | None = None) -> Evaluation:
         """Follow a policy through the model of all rows, or of one part of them.

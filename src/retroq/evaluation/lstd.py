@@ -14,38 +14,13 @@ from scipy.special import stdtrit
 
 from retroq.arrays import Array, Floats, Ints
 from retroq.evaluation.fitted_log import CHUNK, FOLDS, FittedLog
+from retroq.evaluation.influences import Value
 
 _FEWEST_ROWS = 25
 _MOST_UNSUPPORTED = 0.03
 _SHOWN_ACTIONS = 4
 _SMALL = 50_000
 """Below so many rows, residuals are corrected for their leverage."""
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    value: float
-    influences: Floats
-    """Of each episode. They add up to 0."""
-    horizon: float = 0.0
-    """The discounted number of steps."""
-    reason: str | None = None
-    """Why the log does not show this value."""
-
-    def __sub__(self, other: "Value") -> "Value":
-        gained, reason = self.value - other.value, self.reason or other.reason
-        return Value(gained, self.influences - other.influences, self.horizon, reason)
-
-    def margins(self) -> tuple[float, float]:
-        """95%, below and above. They widen if a few episodes carry the error, or skew it."""
-        if not (largest := float(np.abs(self.influences).max())):
-            return 0.0, 0.0
-        x, n = self.influences / largest, len(self.influences)
-        variance = float(np.sum(x * x))
-        freedom = min(max(2 * variance**2 / np.sum(x**4), 3), max(n - 1, 1))
-        t, skew = float(stdtrit(freedom, 0.975)), 1.45 * float(np.sum(x**3)) / variance**1.5
-        error = largest * math.sqrt(variance * n / max(n - 1, 1))
-        return error * (t + max(-skew, 0)), error * (t + max(skew, 0))
 
 
 def chances_in(table: Array, states: Ints, n_actions: int) -> Floats:

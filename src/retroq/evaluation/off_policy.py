@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,93 +11,152 @@ from retroq.arrays import Bools, Floats
 from retroq.checks import count
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evidence import THIN
-from retroq.evaluation.intervals import behaviour_half_widths, policy_half_widths
+from retroq.evaluation.intervals import Margins, behaviour_margins, policy_margins
 from retroq.evaluation.log_model import Evaluation, LogModel
 from retroq.exact.empirical import empirical_plan
 from retroq.problems.labels import amount, brief, some
 from retroq.problems.log import LogData
 from retroq.problems.policies import as_probabilities
+from functools import cached_property
+from retroq.arrays import Ints
+from retroq.evaluation.assumptions import check_state
+from retroq.evaluation.folds import unit_sizes
+from retroq.evaluation.gain import Check, Gain, first_failure, overlap_check
+from retroq.evaluation.influences import Value
 
 _FEWEST_ROWS = 10
 _MOST_UNSUPPORTED = 0.25
 _MOSTLY = 2 / 3
 _RARE = 25
 """Samples are too few only beside a pair with so many times more."""
-_PIECES = 64
-"""A log is split by episodes, after cutting any that hold more than one row in so many."""
 _LARGE = 300_000
 """A log with more rows is split once, and a smaller one twice."""
-_UNSEEN = "; it assumes that the policy was not chosen from this log."
 
 
-def estimate_policy(log: LogData, policy: Any, seen: float = 0.0) -> Estimate:
-    """The value of a policy that may have been chosen from a share `seen` of this log.
 
-    Whether it was is unknown, so the interval covers both cases: its lower end allows for the
-    selection bias of the policy that is greedy in that share.
+class TableEstimate:
+    """`refit(rows)` learns in the same way from a mask of rows, if the policy came from this log.
+
+    It is called on two or four halves, to correct for selection bias. Without it, the policy may
+    have been chosen from a share `seen` of the log.
     """
-    estimate = _estimate(log, policy, None)
-    if not seen or estimate.low is None:
-        return estimate
-    data, halves = LogModel(log), _halves(log, np.random.default_rng(0))
-    greedy = ((half, empirical_plan(log.counts(half), log.gamma).policy) for half in halves)
-    trained, held_out = _scores(data, greedy).T
-    # The bias on m rows falls as 1/√m, and they are m/n of the log.
-    bias = max(float(np.mean(trained - held_out)), 0.0) * math.sqrt(seen / 2)
-    method = estimate.method.replace(
-        _UNSEEN,
-        "; the log may hold the rows that the policy was learned from, so the lower end allows "
-        "for selection bias.",
-    )
-    return replace(estimate, low=_possible(data, estimate.low - bias, 0.0)[0], method=method)
+
+    def __init__(
+        self,
+        log: LogData,
+        policy: Any,
+        refit: Callable[[Bools], Any] | None = None,
+        seed: int = 0,
+        seen: float = 0.0,
+    ) -> None:
+        self.log, self.chances = log, as_probabilities(policy, log.n_states, log.n_actions)
+        self.refit, self.seen = refit, seen
+        self._rng = np.random.default_rng(count("seed", seed, 0, 2**128))
+        self._margins: dict[str, Margins] = {}
+
+    @cached_property
+    def data(self) -> LogModel:
+        return LogModel(self.log)
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        if reason := too_little(self.log):
+            return Estimate(reason=reason, behaviour_reason=reason)
+        data, chances = self.data, self.chances
+        found = data.evaluate(chances)
+        result = replace(self._with_behaviour(), unsupported=found.unsupported)
+        result = replace(result, method=f"A 95% interval, {self._method()}")
+        reason = _unanswered(data, found, chances) or _unsupported(data, found, "the policy")
+        if reason := reason or _thinly_supported(data, found, chances):
+            return replace(result, reason=reason)
+        margins = self._margins[""] = policy_margins(data, found, chances)
+        value, down, up = found.value, margins.down, margins.up
+        if self.refit:
+            value, down, up = _debiased(value, down, up, self._scores(self.refit))
+        elif self.seen:  # The bias on m rows falls as 1/√m, and they are m/n of the log.
+            trained, held_out = self._scores(self._greedy).T
+            bias = max(float(np.mean(trained - held_out)), 0.0) * math.sqrt(self.seen / 2)
+            is_sure = self.seen == 1
+            value, down, up = (value - bias, down, up + bias) if is_sure else (value, down + bias, up)
+        low, high = _possible(data, value - down, value + up)
+        return replace(result, value=min(max(value, low), high), low=low, high=high)
+
+    def gain(self, other: "TableEstimate | None" = None) -> Gain:
+        """Errors that the two values share cancel. What allows for the unseen does not."""
+        own, rival = self.estimate, other.estimate if other else self.estimate
+        if too_little(self.log):
+            return Gain(reason=own.reason)
+        lacking = own.reason or (rival.reason if other else rival.behaviour_reason)
+        checks = *self._checks(), overlap_check(lacking)
+        if failed := first_failure(checks):
+            return Gain(reason=failed, checks=checks)
+        prefix = "" if other else "behaviour_"
+        mine, theirs = self._margins[""], (other or self)._margins[prefix]
+        value, down, up = _beyond(own, "", mine)
+        less, their_down, their_up = _beyond(rival, prefix, theirs)
+        effects = mine.effects - theirs.effects
+        below, above = Value(0.0, effects - effects.mean()).margins()
+        value, method = value - less, f"A paired 95% interval, {self._method()}"
+        low, high = value - math.hypot(below, down, their_up), value + math.hypot(above, up, their_down)
+        return Gain(value, low, high, method=method, checks=checks)
+
+    def _checks(self) -> list[Check]:
+        data, log = self.data, self.log
+
+        def means(rows: Ints, known: Bools, values: Floats) -> Floats:
+            pairs = np.unique(data.pair[rows], return_inverse=True)[1]
+            size = int(pairs.max()) + 1
+            times = np.bincount(pairs[known], minlength=size)
+            sums = np.array([np.bincount(pairs[known], x[known], size) for x in values])
+            return (sums / np.where(times >= 3, times, np.nan))[:, pairs]
+
+        v = empirical_plan(data.counts, log.gamma).v
+        return check_state(log, np.nan_to_num(v, posinf=0, neginf=0), data.behaviour, means)
+
+    def _with_behaviour(self) -> Estimate:
+        data = self.data
+        found = data.evaluate(data.behaviour)
+        if reason := _unsupported(data, found, "the logged behaviour"):
+            return Estimate(behaviour_reason=reason)
+        margins = self._margins["behaviour_"] = behaviour_margins(data, found)
+        low, high = _possible(data, found.value - margins.down, found.value + margins.up)
+        return Estimate(behaviour_value=found.value, behaviour_low=low, behaviour_high=high)
+
+    def _greedy(self, rows: Bools) -> Any:
+        return empirical_plan(self.log.counts(rows), self.log.gamma).policy
+
+    def _scores(self, fit: Callable[[Bools], Any]) -> Floats:
+        """(halves, 2): what a policy learned from each half is worth on it, and on the rest."""
+        data, scores = self.data, []
+        for half in _halves(self.log, self._rng):
+            chances = _completed(data, fit(half))
+            scores.append((data.evaluate(chances, half).value, data.evaluate(chances, ~half).value))
+        return np.array(scores)
+
+    def _method(self) -> str:
+        episodes = len(self.data.firsts)
+        starts = f"states of the log's {episodes:,} episodes" if episodes > 1 else "state of the log"
+        where = f"from the first {starts}"
+        if not self.log.has_episodes:
+            where = f"for the value averaged over the states of the {len(self.log):,} logged rows"
+        text = f"{where}, by chaining the logged transitions"
+        if self.refit:
+            return f"{text}, corrected by learning again on half of the log and testing on the rest."
+        if self.seen == 1:
+            return f"{text}; the policy was learned from them, so it is lowered by the selection bias."
+        if self.seen:
+            return (
+                f"{text}; they may include those that the policy was learned from, so the lower end "
+                "allows for selection bias."
+            )
+        return f"{text}; it assumes that the policy was not chosen from this log."
 
 
-def estimate_learned(
-    log: LogData, fit: Callable[[Bools], Any], policy: Any, seed: int = 0
-) -> Estimate:
-    """The value of a policy learned from this log, corrected for selection bias.
-
-    `fit(rows)` learns in the same way from a mask of rows. It is called on two or four halves.
-    """
-    rng = np.random.default_rng(count("seed", seed, 0, 2**128))
-    return _estimate(log, policy, ((half, fit(half)) for half in _halves(log, rng)))
-
-
-def _estimate(log: LogData, policy: Any, refits: Iterator[tuple[Bools, Any]] | None) -> Estimate:
-    chances = as_probabilities(policy, log.n_states, log.n_actions)
-    if reason := _too_little(log):
-        return Estimate(reason=reason, behaviour_reason=reason)
-    data = LogModel(log)
-    found = data.evaluate(chances)
-    result = replace(
-        _with_behaviour(data), method=_method(data, refits), unsupported=found.unsupported
-    )
-    reason = _unanswered(data, found, chances) or _unsupported(data, found, "the policy")
-    if reason := reason or _thinly_supported(data, found, chances):
-        return replace(result, reason=reason)
-    value, (down, up) = found.value, policy_half_widths(data, found, chances)
-    if refits is not None:
-        value, down, up = _debiased(value, down, up, _scores(data, refits))
-    low, high = _possible(data, value - down, value + up)
-    return replace(result, value=min(max(value, low), high), low=low, high=high)
-
-
-def _with_behaviour(data: LogModel) -> Estimate:
-    found = data.evaluate(data.behaviour)
-    if reason := _unsupported(data, found, "the logged behaviour"):
-        return Estimate(behaviour_reason=reason)
-    down, up = behaviour_half_widths(data, found)
-    low, high = _possible(data, found.value - down, found.value + up)
-    return Estimate(behaviour_value=found.value, behaviour_low=low, behaviour_high=high)
-
-
-def _scores(data: LogModel, refits: Iterator[tuple[Bools, Any]]) -> Floats:
-    """(halves, 2): what a policy learned from each half is worth on it, and on the rest."""
-    scores = []
-    for half, policy in refits:
-        chances = _completed(data, policy)
-        scores.append((data.evaluate(chances, half).value, data.evaluate(chances, ~half).value))
-    return np.array(scores)
+def _beyond(estimate: Estimate, prefix: str, margins: Margins) -> tuple[float, float, float]:
+    """A value, and what its margins hold beyond the noise that was observed."""
+    value, low, high = (getattr(estimate, prefix + name) for name in ("value", "low", "high"))
+    down, up = (math.sqrt(max(x**2 - margins.observed**2, 0)) for x in (value - low, high - value))
+    return value, down, up
 
 
 def _debiased(own: float, down: float, up: float, scores: Floats) -> tuple[float, float, float]:
@@ -124,19 +183,13 @@ def _completed(data: LogModel, policy: Any) -> Floats:
 
 
 def _halves(log: LogData, rng: np.random.Generator) -> Iterator[Bools]:
-    firsts, longest = np.flatnonzero(log.first), max(len(log) // _PIECES, 1)
-    lengths = np.diff(firsts, append=len(log))
-    cuts = [
-        np.arange(first + longest, first + length, longest)
-        for first, length in zip(firsts[lengths > longest], lengths[lengths > longest], strict=True)
-    ]
-    sizes = np.diff(np.sort(np.concatenate((firsts, *cuts))), append=len(log))
+    sizes = unit_sizes(log)
     for _ in range(1 if len(log) > _LARGE else 2):
         half = np.repeat(rng.permutation(len(sizes)) % 2 == 0, sizes)
         yield from (half, ~half)
 
 
-def _too_little(log: LogData) -> str | None:
+def too_little(log: LogData) -> str | None:
     if len(log) < _FEWEST_ROWS:
         return (
             f"The log has {amount(len(log), 'row')}, and an estimate needs at least {_FEWEST_ROWS}."
@@ -215,13 +268,3 @@ def _possible(data: LogModel, low: float, high: float) -> tuple[float, float]:
     return float(np.clip(low, least, most)), float(np.clip(high, least, most))
 
 
-def _method(data: LogModel, refits: object) -> str:
-    episodes = len(data.firsts)
-    starts = f"states of the log's {episodes:,} episodes" if episodes > 1 else "state of the log"
-    where = f"from the first {starts}"
-    if not data.log.has_episodes:
-        where = f"for the value averaged over the states of the {len(data.log):,} logged rows"
-    text = f"A 95% interval, {where}, by chaining the logged transitions"
-    if refits is None:
-        return text + _UNSEEN
-    return f"{text}, corrected by learning again on half of the log and testing on the other half."

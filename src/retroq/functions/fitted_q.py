@@ -17,7 +17,7 @@ from retroq.functions.regression import Form, Regression, Sample
 from retroq.functions.terms import features
 from retroq.problems.columns import Column
 
-MOST_ROWS = 300_000
+MOST_ROWS = 150_000
 """A fit uses so many rows at most, drawn evenly from those that it is given."""
 _SUPPORT_ROWS = 50
 _SELECTIONS, _POLICIES = 2, 8
@@ -73,7 +73,7 @@ def evenly(rows: Ints, most: int) -> Ints:
 
 
 def fit_behaviour(log: Any) -> Behaviour:
-    rows, n_actions = evenly(np.arange(len(log)), MOST_ROWS // 3), log.n_actions
+    rows, n_actions = evenly(np.arange(len(log)), MOST_ROWS // 2), log.n_actions
     sample = Sample([c.take(log.state[rows]) for c in log.columns], np.zeros(len(rows), int), 1)
     forms = [
         Regression(sample, np.ones(len(rows)), logistic=True).fit(1.0 * (log.action[rows] == a))
@@ -156,9 +156,7 @@ class QIteration:
                 moment += now @ known[rows]
             step = fit.inverse @ cross
             # Features that extrapolate, or a loop at γ = 1, would make the iteration diverge.
-            most = (
-                min(max(self.log.gamma, 0.99), 1 - 1e-4) if self.log.gamma == 1 else self.log.gamma
-            )
+            most = min(self.log.gamma, 1 - 1e-4)
             step *= min(1.0, most * (1 + 1e-9) / max(np.abs(np.linalg.eigvals(step)).max(), 1e-9))
             onward = fit.form(np.linalg.solve(np.eye(len(step)) - step, fit.inverse @ moment))
         return onward

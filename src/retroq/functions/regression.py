@@ -17,6 +17,7 @@ from scipy.special import chdtrc, expit
 from retroq.arrays import Array, Floats, Ints
 from retroq.functions.terms import Splitter, Term, additive_groups, features
 from retroq.problems.columns import Column
+from itertools import pairwise
 
 SHARED = -1
 _ROUNDS = 7
@@ -37,7 +38,14 @@ class Form:
 
     def __call__(self, columns: Sequence[Column]) -> Floats:
         """(actions, states)."""
-        return self.weights @ features(self.terms, columns)
+        found = np.empty((len(self.weights), len(columns[0].values)))
+        for span in _chunks(found.shape[1]):
+            found[:, span] = self.weights @ features(self.terms, [c.take(span) for c in columns])
+        return found
+
+
+def _chunks(rows: int) -> Iterator[slice]:
+    return (slice(first, first + _CHUNK) for first in range(0, rows, _CHUNK))
 
 
 class Block(NamedTuple):
@@ -94,7 +102,7 @@ class Regression:
         self._tried: set[Block] = set()
         self._arrange()
 
-    def fit(self, outcome: Floats, interactions: bool = True) -> Form:
+    def fit(self, outcome: Floats, interactions: bool = True, trees: bool = True) -> Form:
         """Goes on from the blocks of any earlier fit."""
         total = max(self.weights.sum(), 1e-300)
         self.centre = 0.0 if self.logistic else float(self.weights @ outcome / total)
@@ -113,7 +121,7 @@ class Regression:
             found = self._main_effects(scores, [SHARED])
             found = found or self._main_effects(scores, range(self.sample.n_actions))
             if interactions and not found:
-                found = self._products(scores) or self._rules(scores, curvature)
+                found = self._products(scores) or (self._rules(scores, curvature) if trees else [])
             room = _MOST_WEIGHTS - len(self._term_of)
             fits = np.cumsum([len(block.terms) for block in found]) <= room
             if not (found := [block for block, ok in zip(found, fits, strict=True) if ok]):
@@ -143,7 +151,7 @@ class Regression:
         return found
 
     def chunks(self) -> Iterator[slice]:
-        return (slice(i, i + _CHUNK) for i in range(0, len(self.weights), _CHUNK))
+        return _chunks(len(self.weights))
 
     @property
     def _every_action(self) -> range:
@@ -168,7 +176,7 @@ class Regression:
         self._term_of = np.array([0] * (1 + n_actions) + places)
         self._action_of = np.array([SHARED, *range(n_actions), *owners])
         ends = 1 + np.cumsum([0, n_actions, *(len(block.terms) for block in blocks)])
-        self._spans = [slice(a, b) for a, b in zip(ends, ends[1:], strict=False)]
+        self._spans = [slice(a, b) for a, b in pairwise(ends)]
         self.centred = np.array([self.sample.feature(term) for term in self.terms])
         self.means = self.centred.mean(axis=1)
         self.means[0] = 0

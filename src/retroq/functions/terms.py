@@ -1,4 +1,4 @@
-"""Features of a table's columns. Each is a product of simple factors, so it can be written as SQL."""
+"""Features of a table's columns. Each is a product of simple factors, which SQL can compute."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -8,6 +8,7 @@ import numpy as np
 
 from retroq.arrays import Array, Floats
 from retroq.problems.columns import Column
+from itertools import pairwise
 
 _PIECES = 8
 _MOST_LEVELS = 60
@@ -60,7 +61,7 @@ def features(terms: Sequence[Term], columns: Sequence[Column], dtype: Any = np.f
 
 
 def additive_groups(columns: Sequence[Column]) -> list[list[Term]]:
-    """For each column: a line and a piecewise-linear curve, or its levels; and a flag if missing."""
+    """For each column: a line and a piecewise-linear curve, or its levels; a flag if missing."""
     groups: list[list[Factor]] = []
     for index, column in enumerate(columns):
         missing = column.missing
@@ -89,7 +90,7 @@ def _ramps(index: int, known: Floats) -> list[list[Factor]]:
         knots = distinct[[0, -1]]
     ends = knots.tolist()
     line = [Factor(index, "ramp", ends[0], ends[-1], fill)] * (len(ends) > 1)
-    curve = [Factor(index, "ramp", a, b, fill) for a, b in zip(ends, ends[1:], strict=False)]
+    curve = [Factor(index, "ramp", a, b, fill) for a, b in pairwise(ends)]
     return [line, curve * (len(curve) > 1)]
 
 

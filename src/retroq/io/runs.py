@@ -28,6 +28,8 @@ from retroq.problems.labels import Labels
 from retroq.problems.log import LogData
 from retroq.problems.spaces import Space
 from retroq.run import RunData
+from retroq.evaluation.gain import Baseline, Check, Gain
+from retroq.problems.columns import Column, Naming
 
 _NUMBER, _NONE = (int, float), type(None)
 _PLAIN: dict[str, Any] = {
@@ -41,7 +43,7 @@ _FINDINGS: dict[str, Any] = {
     **dict.fromkeys(("value", "optimal_value", "episode_return"), (_NUMBER, _NONE)),
     "evidence": dict,
 }
-_FUNCTIONS = ("projection", "network")
+_FUNCTIONS = ("projection", "network", "column_policy")
 _LOG = [*takewhile("space".__ne__, (field.name for field in fields(LogData)))]
 """A recorded log has none of the later fields."""
 
@@ -92,11 +94,14 @@ def _record(run: RunData) -> dict[str, Any]:
         **{name: getattr(findings, name) for name in _FINDINGS},
         "notes": run.notes,
         "estimate": run.estimate and asdict(run.estimate),
+        "gain": run.gain and vars(run.gain),
         "certificate": run.certificate and asdict(run.certificate),
         "problem": {
             **vars(problem),
             "space": problem.space and problem.space.to_json(),
             "grid": problem.grid and asdict(problem.grid),
+            "naming": vars(problem.naming),
+            "columns": [vars(column) for column in problem.columns],
         },
         "q": learned.q,
         "policy": learned.policy,
@@ -118,11 +123,13 @@ def read_run(folder: str | os.PathLike[str], function: Callable[..., Any] | None
 
 
 def _run(record: Mapping[str, Any], own: Callable[..., Any] | None) -> RunData:
-    record = {"episode_return": None, **record}  # Format 1 has none.
+    record = {"episode_return": None, "gain": None, **record}  # Format 1 has neither.
     _check(record)
     about = record["problem"]
     if grid := about["grid"]:
         grid = Grid(tuple(grid["rows"]), grid["cells"], tuple(grid["arrows"]))
+    about["naming"] = Naming(**about.get("naming", {}))
+    about["columns"] = tuple(Column(**column) for column in about.get("columns", ()))
     problem = ProblemInfo(
         **about | {"space": about["space"] and Space.from_json(about["space"]), "grid": grid}
     )
@@ -140,6 +147,7 @@ def _run(record: Mapping[str, Any], own: Callable[..., Any] | None) -> RunData:
         **{name: record[name] for name in _FINDINGS},
         notes=tuple(record["notes"]),
         estimate=record["estimate"] and Estimate(**record["estimate"]),
+        gain=record["gain"] and _gain(record["gain"]),
         certificate=certificate,
     )
     history = History(
@@ -151,6 +159,14 @@ def _run(record: Mapping[str, Any], own: Callable[..., Any] | None) -> RunData:
     plain = {name: record[name] for name in _PLAIN}
     inputs = tuple(filter(None, [record["source"].get("problem")]))
     return RunData(problem, learned, findings, history=history, inputs=inputs, **plain)
+
+
+def _gain(record: Mapping[str, Any]) -> Gain:
+    kind = _NONE if record["value"] is None else _NUMBER
+    expect(record, dict.fromkeys(("value", "low", "high"), kind) | {"against": str, "method": str})
+    checks = tuple(Check(*check) for check in record["checks"])
+    baselines = tuple(Baseline(*baseline) for baseline in record["baselines"])
+    return Gain(**{**record, "checks": checks, "baselines": baselines})
 
 
 def _check(record: Mapping[str, Any]) -> None:

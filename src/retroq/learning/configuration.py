@@ -13,6 +13,7 @@ from retroq.learning.representations import Representation
 from retroq.learning.settings import Computed, checked, group, growth_rate
 from retroq.problems.info import is_continuous, kind_of
 from retroq.problems.problem import Problem
+from retroq.evaluation.generalising import generalises
 
 _CAPACITY = 100_000
 _CACHED_FEATURES = 10_000_000  # The default buffer keeps no more than so many,
@@ -61,6 +62,11 @@ class Configuration:
         return "network" in self.settings
 
     @property
+    def has_columns(self) -> bool:
+        """Whether Q is a regression on the columns of a log's states."""
+        return _has("columns")(self)
+
+    @property
     def is_generative(self) -> bool:
         """Whether the problem can be asked about any pair."""
         return self.kind in ("model", "simulator") and self.problem.states is not None
@@ -98,7 +104,7 @@ class Configuration:
     @property
     def default_steps(self) -> int:
         problem: Any = self.problem
-        if self.has_network or not self.compiled_steps:
+        if self.has_network or self.has_columns or not self.compiled_steps:
             return 200_000
         size = 5 * len(problem) if self.kind == "log" else 100 * self._pairs
         steps = 10**6 if problem.states is None else min(max(size, 10**7), 10**9)
@@ -147,6 +153,10 @@ class Configuration:
         given = self.given
         if "network" in given:
             return "replay"
+        wish = given.get("features", "columns") if isinstance(given.get("features", ""), str) else ""
+        if self.kind == "log" and given.keys() <= {"features", "depth"} and wish == "columns":
+            if given or generalises(self.problem):  # type: ignore[arg-type]
+                return "fitted"
         features = given.get("features", _usual_features(self))
         is_table = isinstance(features, str) and features == "table"
         if given.keys() & set(group("Replay")):
@@ -163,6 +173,8 @@ class Configuration:
         return "empirical" if iid else "optimistic"
 
     def _check_features(self) -> None:
+        if self.has_columns and not (self.method.name == "fitted" and _columns_of(self)):
+            raise ValueError("features='columns' needs method 'fitted', and a log that was read")
         if not self.method.tabular:
             return
         name, features = self.method.name, self["features"]
@@ -206,6 +218,18 @@ class Configuration:
 
 def _usual_features(c: Configuration) -> Any:
     return getattr(c.problem, "features", "tiles" if c.is_continuous else "table")
+
+
+def _features(c: Configuration) -> Any:
+    log: Any = c.problem
+    is_plain = c.method.name == "fitted" and c.given.keys() <= {"depth"} and _columns_of(c)
+    if is_plain and (c.given or generalises(log)):
+        return "columns"
+    return "table" if c.method.tabular else _usual_features(c)
+
+
+def _columns_of(c: Configuration) -> Any:
+    return getattr(c.problem, "columns", ())
 
 
 def _initial(c: Configuration) -> Any:
@@ -289,16 +313,17 @@ def _in_rounds(default: Any) -> _Rule:
 _RULES = {
     "network": _Rule(),
     "features": _Rule(
-        Computed(lambda c: "table" if c.method.tabular else _usual_features(c)),
+        Computed(_features),
         lambda c: not c.has_network,
     ),
+    "depth": _Rule(None, _has("columns")),
     "tilings": _Rule(None, _has("tiles")),
     "tiles": _Rule(None, _has("tiles")),
     "fourier_order": _Rule(None, _has("fourier")),
     "dimension": _Rule(None, lambda c: callable(c["features"])),
     "active": _Rule(None, lambda c: callable(c["features"])),
     "initial": _Rule(
-        Computed(_initial), lambda c: not (c.has_network or (c.method.plans and _has("table")(c)))
+        Computed(_initial), lambda c: not (c.has_network or c.has_columns or (c.method.plans and _has("table")(c)))
     ),
     "sampling": _Rule(Computed(_sampling), lambda c: not c.one_pass),
     "distribution": _Rule(

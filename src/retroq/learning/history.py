@@ -88,7 +88,8 @@ def policy_of(
 
     samples = partial(trainer.counts, evaluator.request) if evaluator.request else None
     refit, largest = partial(_refit, trainer), trainer.sampler.largest_reward
-    return Policy(learned.policy, actor, trainer.seed, samples, refit, largest_reward=largest)
+    policy = Policy(learned.policy, actor, trainer.seed, samples, refit, largest_reward=largest)
+    return replace(policy, **trainer.learner.cross_fitted())
 
 
 def _refit(trainer: Trainer, rows: Bools) -> Any:
@@ -99,7 +100,7 @@ def _refit(trainer: Trainer, rows: Bools) -> Any:
         return trainer.learner.conclude(log.counts(rows)).policy  # type: ignore[attr-defined]
     names = ("state", "action", "reward", "next_state", "terminated")
     last = (log.last | ~np.append(rows[1:], False))[rows]
-    part = replace(log, last=last, **{name: getattr(log, name)[rows] for name in names})
+    part = replace(log, last=last, propensity=None, time=None, **{name: getattr(log, name)[rows] for name in names})
     again = Trainer(part, c.method, trainer.seed, c.given | {"record": None}, strict=False)
     for _ in again.advance_to(trainer.steps):
         pass

@@ -53,6 +53,10 @@ class Learner:
         """Copies what has been learned. Costly work on the copy waits until it is called."""
         raise NotImplementedError
 
+    def cross_fitted(self) -> dict[str, Any]:
+        """The fields of the evaluator's `Policy` that learning from a log has already worked out."""
+        return {}
+
     def updates(self) -> int | None:
         return None
 

@@ -174,8 +174,8 @@ _DECLARED = (
     _planner(
         "fitted",
         "fitted Q-iteration",
-        "fitted:Fitted",
-        takes=(*_SAMPLING, *group("Features"), "initial"),
+        "planner:new_fitted",
+        takes=(*_SAMPLING, *group("Features"), "initial", "depth"),
     ),
     _baseline("double", "double Q-learning", "double:Double", *_LOOP, "exploration"),
     _synchronous(

@@ -66,7 +66,7 @@ def _exploration(name: str, value: Any) -> Any:
 
 
 def _features(name: str, value: Any) -> Any:
-    return choice(name, value, ("table", "tiles", "fourier")) if isinstance(value, str) else value
+    return choice(name, value, ("table", "tiles", "fourier", "columns")) if isinstance(value, str) else value
 
 
 def _layers(name: str, value: Any) -> Any:
@@ -111,6 +111,9 @@ class Options(TypedDict, total=False):
     ]
     average: Annotated[bool, _update("Refresh to the period's mean, not its last iterate.", _flag)]
     initial: Annotated[Any, _update("The first Q or weights: a number or an array.", _as_given)]
+    depth: Annotated[
+        int, _update("From a log: a decision tree of at most this depth.", partial(count, high=8))
+    ]
     tolerance: Annotated[float, _update("The error in Q to aim for.", _positive)]
 
     window: Annotated[int, _replay("L: transitions in one replay.", partial(count, high=10**7))]
@@ -129,7 +132,7 @@ class Options(TypedDict, total=False):
     priority: Annotated[float, _replay("α: priority is |TD error|^α.", _share)]
 
     features: Annotated[
-        Any, _linear("table, tiles, fourier, an (S, A, d) array or a function.", _features)
+        Any, _linear("table, tiles, fourier, columns, an (S, A, d) array or a function.", _features)
     ]
     tilings: Annotated[int, _linear("The number of tilings.", partial(count, high=10_000))]
     tiles: Annotated[int, _linear("Tiles along each dimension.", count)]

@@ -22,6 +22,10 @@ class Column:
     def take(self, states: Ints | slice) -> "Column":
         return replace(self, values=self.values[states])
 
+    def emptied(self) -> "Column":
+        """Only its name and its kind."""
+        return replace(self, values=self.values[:0].copy(), levels=())
+
     @property
     def missing(self) -> Array:
         return self.values < 0 if self.kind == "text" else np.isnan(self.values)
@@ -49,4 +53,4 @@ def date_text(number: float) -> str:
     """The last date, as ISO text, whose `day_number` is at most this."""
     year, rest = divmod(int(number), 372)
     month = np.datetime64(f"{year:04}-{rest // 31 + 1:02}")
-    return str(min(np.datetime64(month, "D") + rest % 31, np.datetime64(month + 1, "D") - 1))
+    return str(min(month.astype("M8[D]") + rest % 31, (month + 1).astype("M8[D]") - 1))

@@ -1,7 +1,7 @@
 """What can be said of a problem of any kind."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from retroq.problems.mdp import MDP
 from retroq.problems.problem import Problem
 from retroq.problems.simulator import Simulator
 from retroq.problems.spaces import Space
+from retroq.problems.columns import Column, Naming
 
 _KINDS = {MDP: "model", LogData: "log", Simulator: "simulator", LiveEnv: "env"}
 
@@ -61,23 +62,21 @@ class ProblemInfo:
     data: str | None = None
     """A hash of a log's rewards and visits, by which to know the log again in any order of rows."""
     time_limit: int | None = None
+    naming: Naming = field(default_factory=Naming)
+    columns: tuple[Column, ...] = ()
+    """A log's state columns, with a value for each of `states` if those are listed."""
+    usual_action: int | None = None
+    """The action that a log took most."""
 
     @classmethod
-    def of(cls, problem: Problem) -> "ProblemInfo":
-        space, grid = getattr(problem, "space", None), getattr(problem, "grid", None)
-        data = None
+    def of(cls, problem: Problem, lists_states: bool = True) -> "ProblemInfo":
+        about = {name: getattr(problem, name, None) for name in ("space", "grid", "time_limit")}
         if isinstance(problem, LogData):
             visits = np.bincount(problem.state)
             ordered = np.sort(problem.reward), np.sort(visits[visits > 0])
-            data = hashlib.sha256(np.concatenate(ordered).data).hexdigest()[:16]
-        labels = problem.states, problem.actions
-        return cls(
-            problem.name,
-            kind_of(problem),
-            problem.gamma,
-            *labels,
-            space,
-            grid,
-            data,
-            getattr(problem, "time_limit", None),
-        )
+            about["data"] = hashlib.sha256(np.concatenate(ordered).data).hexdigest()[:16]
+            about["columns"] = tuple(c if lists_states else c.emptied() for c in problem.columns)
+            about["naming"] = problem.naming
+            about["usual_action"] = int(np.bincount(problem.action).argmax())
+        labels = problem.states if lists_states else None, problem.actions
+        return cls(problem.name, kind_of(problem), problem.gamma, *labels, **about)  # type: ignore[arg-type]

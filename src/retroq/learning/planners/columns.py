@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from retroq.arrays import Array, Bools, Ints
-from retroq.cores import one_blas_thread
+from retroq.arrays import one_blas_thread
 from retroq.evaluation import lstd
 from retroq.evaluation.column_estimates import behaviour_value, interval
 from retroq.evaluation.fitted_log import FOLDS, FittedLog
@@ -26,6 +26,7 @@ from retroq.learning.planners.pessimism import cautious_plan
 from retroq.learning.samplers.choice import LogSampler
 from retroq.problems.labels import brief
 from retroq.problems.log import LogData
+from retroq.evaluation.influences import Value
 
 Candidate = ColumnPolicy | Learned
 _USUAL, _TABLE = "the usual action", "a table of states"
@@ -48,40 +49,40 @@ class ColumnLearner(Learner):
         return self._outcome[1]
 
     @cached_property
+    @one_blas_thread
     def _outcome(self) -> tuple[Learned, dict[str, Any]]:
         log = self.problem
-        with one_blas_thread():
-            data = self.data = FittedLog.of(log)
-            if too_little(log):
-                (name, chosen), *_ = self._candidates(None).items()
-                return self._learned(chosen), {"table": self._table(chosen, slice(None))}
-            with ThreadPool(2 if len(log) < _SIDE_BY_SIDE else 1) as pool:
-                whole, *parts = pool.map(self._candidates, [None, *range(FOLDS)], 1)
-            tables: dict[str, list[Array]] = {name: [] for name in whole}
-            for fold, part in enumerate(parts):
-                states = data.states_of(fold)
-                for name, candidate in part.items():
-                    tables[name].append(np.full(log.n_states, -1, np.int32))
-                    tables[name][fold][states] = self._table(candidate, states)
-            logged = behaviour_value(data)
-            gains = {name: lstd.evaluate(data, each) - logged for name, each in tables.items()}
-            name = _best(gains, np.ones(len(data.fold_of_unit), bool))
-            # The choice is cross-fitted too, so that it cannot flatter the winner.
-            held_out = [tables[_best(gains, data.fold_of_unit != k)][k] for k in range(FOLDS)]
-            table = self._table(whole[name], slice(None))
-            baselines = tuple(
-                Baseline(other, *((None, None, None) if gain.reason else interval(gain)))
-                for other, gain in gains.items()
-            )
-            facts = {"table": table, "held_out": held_out, "baselines": baselines, "name": name}
-            return self._learned(whole[name]), facts
+        data = self.data = FittedLog.of(log)
+        if too_little(log):
+            (name, chosen), *_ = self._candidates(None).items()
+            return self._learned(chosen), {"table": self._table(chosen, slice(None))}
+        with ThreadPool(2 if len(log) < _SIDE_BY_SIDE else 1) as pool:
+            whole, *parts = pool.map(self._candidates, [None, *range(FOLDS)], 1)
+        tables: dict[str, list[Array]] = {name: [] for name in whole}
+        for fold, part in enumerate(parts):
+            states = data.states_of(fold)
+            for name, candidate in part.items():
+                tables[name].append(np.full(log.n_states, -1, np.int32))
+                tables[name][fold][states] = self._table(candidate, states)
+        logged = behaviour_value(data)
+        gains = {name: lstd.evaluate(data, each) - logged for name, each in tables.items()}
+        name = _best(gains, np.ones(len(data.fold_of_unit), bool))
+        # The choice is cross-fitted too, so that it cannot flatter the winner.
+        held_out = [tables[_best(gains, data.fold_of_unit != k)][k] for k in range(FOLDS)]
+        table = self._table(whole[name], slice(None))
+        baselines = tuple(
+            Baseline(other, *((None, None, None) if gain.reason else interval(gain)))
+            for other, gain in sorted(gains.items(), key=lambda item: item[0] != name)
+        )
+        facts = {"table": table, "held_out": held_out, "baselines": baselines}
+        return self._learned(whole[name]), facts
 
     def _candidates(self, without: int | None) -> dict[str, Candidate]:
         """From the rows outside one fold. The first is taken unless another is clearly better."""
         log, data = self.problem, self.data
         rows = data.fold != without
         additive, q = data.whole if without is None else data.fit(rows)
-        schema = [replace(column, values=column.values[:0], levels=()) for column in log.columns]
+        schema = [column.emptied() for column in log.columns]
         greedy = ColumnPolicy(schema, q, data.behaviour)
         found: dict[str, Candidate] = {}
         if depth := self.configuration["depth"]:
@@ -127,10 +128,10 @@ class ColumnLearner(Learner):
         return Learned(q, policy, chosen)
 
 
-def _best(gains: dict[str, lstd.Value], units: Bools) -> str:
+def _best(gains: dict[str, Value], units: Bools) -> str:
     """The candidate to take, judged on some of the episodes."""
 
-    def judged(gain: lstd.Value) -> tuple[float, float]:
+    def judged(gain: Value) -> tuple[float, float]:
         own = gain.influences[units] / units.mean()
         return gain.value + float(own.sum()), float(np.sqrt(np.sum(own * own)))
 

@@ -20,6 +20,7 @@ from retroq.learning.planners.pessimism import cautious_plan
 from retroq.learning.samplers.bridge import ChangingMasks
 from retroq.learning.samplers.choice import new_sampler
 from retroq.problems.counts import Counts
+from retroq.learning.methods import imported
 
 
 @part
@@ -80,3 +81,7 @@ def _completed(plan: EmpiricalSolution, counts: Counts) -> Learned:
     q = np.where(counts.available & ~tried, unknown[:, None], plan.q)
     idle = (plan.policy < 0) & counts.available.any(axis=1)
     return Learned(q, np.where(idle, counts.available.argmax(axis=1), plan.policy))
+
+
+def new_fitted(c: Configuration, seed: int) -> Learner:
+    return imported("planners." + ("columns:ColumnLearner" if c.has_columns else "fitted:Fitted"))(c, seed)

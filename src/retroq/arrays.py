@@ -1,11 +1,11 @@
 """The array types that the package passes around: their names, checks and segments."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
@@ -103,4 +103,4 @@ def _limited_blas() -> Iterator[None]:
 
 
 one_blas_thread = _limited_blas()
-"""A decorator. BLAS's threads spin while they wait, which on a busy machine costs many times over."""
+"""A decorator. BLAS's threads spin while they wait, which is very slow on a busy machine."""

@@ -8,11 +8,11 @@ from retroq.arrays import Array, Floats, Ints
 from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evaluator import Findings
+from retroq.evaluation.gain import Gain
 from retroq.functions.learned import Learned, choose
 from retroq.learning.history import History
 from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
-from retroq.evaluation.gain import Gain
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,10 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chi2
 
-from benchmarks.calibration import FAMILIES, HELD_OUT, log_trial, record, true_values
+from benchmarks.calibration import (
+    FAMILIES,
+    HELD_OUT,
+    estimate_learned,
+    estimate_policy,
+    log_trial,
+    record,
+    true_values,
+)
 from retroq.evaluation.certificate import certify
 from retroq.evaluation.log_model import LogModel
-from benchmarks.calibration import estimate_learned, estimate_policy
 from retroq.exact.empirical import empirical_model, empirical_plan
 from retroq.exact.evaluate import evaluate
 from retroq.io.read import read

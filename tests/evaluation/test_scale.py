@@ -9,10 +9,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import retroq as rq
-from benchmarks.calibration import episodic, generative, record
+from benchmarks.calibration import episodic, estimate_learned, generative, record
 from retroq.evaluation.certificate import certify
 from retroq.evaluation.evidence import evidence
-from benchmarks.calibration import estimate_learned
 from retroq.exact.empirical import empirical_plan
 from retroq.exact.evaluate import evaluate
 from retroq.exact.policy_values import PolicyValues

@@ -5,16 +5,19 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from retroq.api.matching import Matched, matched
+from retroq.api.matching import is_action, matched, name_of
+from retroq.api.provenance import learned_again, share_seen
 from retroq.api.run import Run, load_run
 from retroq.arrays import Floats
 from retroq.checks import count, given, refuse
 from retroq.evaluation.certificate import CertificateRequest
 from retroq.evaluation.evaluator import Evaluation, Evaluator, Findings, Policy
+from retroq.evaluation.gain import difference
+from retroq.evaluation.generalising import is_tabular
 from retroq.exact.evaluate import moot_states
 from retroq.exact.solve import Solution
 from retroq.exact.system import System
@@ -36,6 +39,7 @@ def assess(
     problem: Any,
     gamma: float | None = None,
     *,
+    against: Any = None,
     episodes: int | None = None,
     seed: int = 0,
     delta: float | None = None,
@@ -43,44 +47,50 @@ def assess(
     return_range: tuple[float, float] | None = None,
     **reading: Any,
 ) -> Run:
-    """Judge a policy on any problem: exactly on a model, from a log, or by playing `episodes`.
+    """A policy's worth on any problem: exactly on a model, from a log, or by playing `episodes`.
 
     `policy` is a run, a run's folder, a policy file or a dict from state to action, which are
-    matched to the problem by their labels; or (S,) action indices or (S, A) probabilities.
+    matched to the problem by their labels; one action; a function from a Polars frame of states to
+    actions; or (S,) action indices or (S, A) probabilities. `against` is another such policy, over
+    which the result has a `gain`. On a log it is current practice by default.
     `reading` goes to `load`. A run's gamma fills in for a problem that is not yet loaded.
     """
     policy, run = _opened(policy)
     if run and gamma is None and not isinstance(problem, Problem):
         gamma = run.gamma
     loaded = load(problem, gamma, **reading)
-    subject, seed = ProblemInfo.of(loaded), count("seed", seed, 0, 2**64)
+    seed = count("seed", seed, 0, 2**64)
     terms = given(delta=delta, reward_range=reward_range, return_range=return_range)
     if not isinstance(loaded, LogData):
         refuse(terms, "applies only to a log, from which a given policy can be certified")
     if isinstance(loaded, MDP | LogData):
         refuse({"episodes": episodes}, "applies only to a live env or a simulator")
     episodes = None if episodes is None else count("episodes", episodes, 2)
-    fit = None if loaded.states is None else matched(policy, loaded, reading.get("columns"))
-    if fit is None or not isinstance(loaded, MDP | LogData):
-        table = fit.chances if fit else None
-        act = _actor(policy, table, cast(Any, loaded), seed)
-        played = Evaluator(loaded).estimate(Policy(table, lambda: act, seed), episodes)
-        findings = Findings(estimate=played)
+    own = _Given(policy, run, loaded, reading.get("columns"))
+    other = None if against is None else _Given(*_opened(against), own.problem, own.columns)
+    if isinstance(loaded, LogData):
+        findings = _on_log(own, other, CertificateRequest.of(loaded, terms))
     elif isinstance(loaded, MDP):
-        findings = _on_model(loaded, fit.chances)
+        findings = _on_model(loaded, own, other)
     else:
-        seen = _share_seen(fit, _visits(run or policy, loaded, reading.get("columns")))
-        findings = _on_log(fit, CertificateRequest.of(loaded, terms), run, subject, seen)
+        played = Evaluator(loaded).estimate(own.playing(seed), episodes)
+        findings = Findings(estimate=played)
+        if other:
+            rival = Evaluator(loaded).estimate(other.playing(seed), episodes)
+            findings.gain = difference(played, rival, other.name)
+    subject = ProblemInfo.of(loaded, not isinstance(loaded, LogData) or is_tabular(loaded))
     inputs = (*inputs_of(problem, reading), *([str(policy)] if isinstance(policy, Path) else []))
     source = source_of(problem, reading)
     return Run(subject, Learned(), findings, "given", source=source, inputs=inputs)
 
 
 def _opened(policy: Any) -> tuple[Any, Run | None]:
-    """The policy, and the run that it came from if that is known."""
+    """The policy, and the run that it came from if that is known. Text may name an action."""
     if not isinstance(policy, str | os.PathLike):
         return policy, policy if isinstance(policy, Run) else None
-    path = Path(policy).expanduser()
+    path = Path(os.path.expanduser(policy))
+    if isinstance(policy, str) and not (os.path.isfile(path) or os.path.isfile(path / "run.json")):
+        return policy, None
     if path.is_dir() or path.name == "run.json":
         return (run := load_run(path)), run
     if not path.exists():
@@ -90,63 +100,72 @@ def _opened(policy: Any) -> tuple[Any, Run | None]:
     return path, None
 
 
-def _on_model(mdp: MDP, chances: Floats) -> Findings:
-    silent, notes = ~chances.any(axis=1), []
-    chances[silent] = uniform(mdp.available)[silent]
+class _Given:
+    """A policy that a user gave, with its chances wherever the problem's states are finite."""
+
+    def __init__(self, policy: Any, run: Run | None, problem: Problem, columns: Any) -> None:
+        self.policy, self.run, self.columns = policy, run, columns
+        self.name = name_of(policy)
+        fit = None if problem.states is None else matched(policy, problem, columns)
+        self.problem: Any = fit.problem if fit else problem
+        self.chances: Any = fit.chances if fit else None
+        self.notes = fit.notes if fit else ()
+
+    def playing(self, seed: int) -> Policy:
+        act = _actor(self.policy, self.chances, self.problem, seed)
+        return Policy(self.chances, lambda: act, seed)
+
+    def completed(self) -> Policy:
+        """On a model, acting at random where it says nothing."""
+        silent = ~self.chances.any(axis=1, keepdims=True)
+        return Policy(
+            np.where(silent, uniform(self.problem.available), self.chances), name=self.name
+        )
+
+    def logged(self, log: LogData) -> Policy:
+        """`log` may have gained the actions of another policy."""
+        chances = np.pad(self.chances, ((0, 0), (0, log.n_actions - self.chances.shape[1])))
+        seen = share_seen(self.run or self.policy, chances, log, self.columns)
+        return Policy(chances, samples=log.counts, seen=seen, name=self.name)
+
+
+def _on_model(mdp: MDP, own: _Given, other: _Given | None) -> Findings:
+    silent, notes = ~own.chances.any(axis=1), []
     if missing := np.count_nonzero(silent & ~moot_states(mdp, System.of(mdp))):
         where = amount(missing, "state")
         notes.append(f"The policy names no action in {where}, and acts at random there.")
-    evaluator = Evaluator(mdp)
-    findings = Evaluation(evaluator, Policy(chances), notes)
-    findings.value = evaluator.value(chances)  # A policy that does not fit is refused now.
+    evaluator, policy = Evaluator(mdp), own.completed()
+    findings = Evaluation(evaluator, policy, notes)
+    findings.value = evaluator.value(policy.table)  # A policy that does not fit is refused now.
+    findings.gain = other and evaluator.gain(policy, other.completed())
     return findings
 
 
-def _on_log(
-    fit: Matched, request: CertificateRequest, source: Run | None, subject: ProblemInfo, seen: float
-) -> Findings:
-    """`source` is the run that learned the policy, if that is known."""
-    log = cast(LogData, fit.problem)
-    is_own_log = source is not None and source.problem.data == subject.data
-    policy = Policy(fit.chances, samples=log.counts, seen=max(seen, is_own_log))
-    findings = Evaluation(Evaluator(log, request), policy, fit.notes)
-    is_same = source and is_own_log and np.array_equal(fit.chances, matched(source, log).chances)
-    if source and is_same and source.estimate and source.gamma == log.gamma:
-        findings.estimate = source.estimate
+def _on_log(own: _Given, other: _Given | None, request: CertificateRequest) -> Findings:
+    log = (other or own).problem
+    evaluator, policy, run = Evaluator(log, request), own.logged(log), own.run
+
+    def cross_fitted(given: _Given, policy: Policy) -> Policy:
+        run = given.run
+        return learned_again(run, policy, evaluator) if run and policy.seen == 1 else policy
+
+    is_saved = run and run.gain and not other and policy.seen == 1 and run.gamma == log.gamma
+    if run and is_saved and np.array_equal(own.chances, matched(run, log).chances):
+        findings = Evaluation(evaluator, policy, own.notes)
+        findings.estimate, findings.gain = run.estimate, run.gain
+        return findings
+    findings = Evaluation(evaluator, cross_fitted(own, policy), own.notes)
+    if other:
+        findings.gain = evaluator.gain(findings.policy, cross_fitted(other, other.logged(log)))
     return findings
-
-
-def _visits(policy: Any, log: LogData, columns: Any) -> Mapping[str, Floats]:
-    """The counts that a policy was learned from, for each state of the log, if it tells them."""
-    if isinstance(policy, Path):
-        from retroq.io.policies import read_visits
-
-        return read_visits(policy, log.states, columns)
-    if not (isinstance(policy, Run) and policy.evidence and policy.states is not None):
-        return {}
-    own = [-1 if (index := policy.states.find(state)) is None else index for state in log.states]
-    names = "state_visits", "action_visits"
-    return {name: np.append(policy.evidence[name], np.nan)[own] for name in names}
-
-
-def _share_seen(fit: Matched, learned_from: Mapping[str, Floats]) -> float:
-    """The share of the log that a policy's own counts make up, or 0 if they cannot be in it."""
-    if not learned_from:
-        return 0.0
-    visits = cast(LogData, fit.problem).counts().visits
-    in_state, of_action = (np.nan_to_num(counts) for counts in learned_from.values())
-    if np.any(in_state > visits.sum(axis=1)):
-        return 0.0
-    chosen = visits[np.arange(len(visits)), fit.chances.argmax(axis=1)]
-    share = float(in_state.sum() / visits.sum())
-    # A few actions may have been edited since.
-    fits = of_action == chosen if share == 1 else of_action <= chosen
-    return share if np.average(fits, weights=in_state + 1e-9) > 0.9 else 0.0
 
 
 def _actor(
     policy: Any, chances: Floats | None, problem: LiveEnv | Simulator, seed: int
 ) -> Callable[[Any, Any], int]:
+    if chances is None and is_action(policy):
+        action = problem.actions.index(policy)
+        return lambda observation, mask: action
     same_actions = isinstance(policy, Run) and policy.actions == problem.actions
     if same_actions and (
         policy.learned.function if chances is None else policy.states == problem.states

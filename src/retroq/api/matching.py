@@ -9,7 +9,7 @@ import numpy as np
 
 from retroq.api.run import Run
 from retroq.arrays import Floats
-from retroq.problems.labels import Labels, amount, some
+from retroq.problems.labels import Labels, amount, brief, plain, some
 from retroq.problems.log import LogData
 from retroq.problems.policies import as_probabilities
 from retroq.problems.problem import Problem
@@ -31,8 +31,12 @@ def matched(policy: Any, problem: Problem, columns: Mapping[str, Any] | None = N
     """
     states, actions = problem.states, problem.actions
     assert states is not None
-    if isinstance(policy, Run):
+    if isinstance(policy, Run) and _generalises_to(policy, problem):
+        policy = policy.predict
+    elif isinstance(policy, Run):
         policy = _choices(policy, problem)
+    if callable(policy) or is_action(policy):
+        return _of_function(policy, problem)
     if not isinstance(policy, Path | Mapping):
         return Matched(problem, as_probabilities(policy, len(states), len(actions)))
     if isinstance(policy, Path):
@@ -51,6 +55,48 @@ def matched(policy: Any, problem: Problem, columns: Mapping[str, Any] | None = N
     return Matched(problem, chances)
 
 
+def is_action(policy: Any) -> bool:
+    return isinstance(policy, str | int | float | np.generic)
+
+
+def name_of(policy: Any) -> str:
+    if is_action(policy):
+        return f"always {brief(plain(policy))}"
+    if isinstance(policy, Run):
+        return f"the {policy.method} run on {brief(policy.problem.name)}"
+    name = policy.name if isinstance(policy, Path) else getattr(policy, "__name__", "<")
+    return "the other policy" if name.startswith("<") else name
+
+
+def _generalises_to(run: Run, problem: Problem) -> bool:
+    return getattr(run.learned.function, "kind", "") == "column_policy" and isinstance(
+        problem, LogData
+    )
+
+
+def _of_function(policy: Any, problem: Problem) -> Matched:
+    """Of one action, or of a function from a frame of states to their actions."""
+    states, actions = problem.states, problem.actions
+    assert states is not None
+    if callable(policy):
+        from retroq.api.scoring import called_on_states
+
+        codes, chosen = called_on_states(policy, problem)
+    elif actions.find(policy) is None:
+        raise ValueError(
+            f"there is no run or policy file at {policy}, and it is none of the actions: "
+            f"{some(actions)}"
+        )
+    else:
+        codes, chosen = np.zeros(len(states), np.int64), [plain(policy)]
+    actions = actions.including(chosen) if isinstance(problem, LogData) else actions
+    table = np.array([*map(actions.index, chosen), -1])[codes]
+    chances = as_probabilities(table, len(states), len(actions))
+    if isinstance(problem, LogData):
+        return _on_log(problem, chances, states, actions)
+    return Matched(problem, chances)
+
+
 def _on_log(log: LogData, chances: Floats, states: Labels, actions: Labels) -> Matched:
     chances, notes = chances[: log.n_states], []
     if not chances[:, : log.n_actions].any():
@@ -58,7 +104,7 @@ def _on_log(log: LogData, chances: Floats, states: Labels, actions: Labels) -> M
             f"no state and action of the policy fit {log.name}, which has the states "
             f"{some(log.states)} and the actions {some(log.actions)}"
         )
-    if absent := states.values[log.n_states :]:
+    if absent := len(states) > log.n_states and states.values[log.n_states :]:
         notes.append(f"The log lacks {amount(len(absent), 'state')} of the policy: {some(absent)}.")
     if untried := actions.values[log.n_actions :]:
         notes.append(f"The policy names actions that the log never tried: {some(untried)}.")
@@ -68,7 +114,7 @@ def _on_log(log: LogData, chances: Floats, states: Labels, actions: Labels) -> M
         notes.append(
             f"The policy names no action in {amount(len(silent), 'state')} of the log: {names}."
         )
-    return Matched(replace(log, actions=actions), chances, tuple(notes))
+    return Matched(replace(log, actions=actions) if untried else log, chances, tuple(notes))
 
 
 def _choices(run: Run, problem: Problem) -> Any:

@@ -1,7 +1,6 @@
-"""The commands that make or judge one policy: learn, solve and evaluate."""
+"""The commands that make or assess one policy: learn, solve and evaluate."""
 
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -103,9 +102,14 @@ def solve(
 
 
 def evaluate(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder or a policy file.")],
+    run: Annotated[
+        str, typer.Argument(metavar="POLICY", help="A run's folder, a policy file or an action.")
+    ],
     problem: o.ProblemName,
     gamma: Annotated[float | None, typer.Option(help="The discount; the run's by default.")] = None,
+    against: Annotated[
+        str | None, typer.Option(help="Give the gain over this other policy.", metavar="POLICY")
+    ] = None,
     episodes: Annotated[int | None, typer.Option(help="Episodes to play on a live env.")] = None,
     seed: o.Seed = None,
     json: o.Json = False,
@@ -120,10 +124,11 @@ def evaluate(
     """Say what a policy is worth: exactly on a model, or from a log or fresh episodes."""
     from retroq.api.assess import assess
 
-    judged = assess(
+    assessed = assess(
         run,
         problem,
         gamma,
+        against=against,
         episodes=episodes,
         seed=seed or 0,
         delta=delta,
@@ -131,4 +136,4 @@ def evaluate(
         return_range=return_range,
         **o.reading(env_args, columns, ends, episode),
     )
-    show(judged, json)
+    show(assessed, json)

@@ -39,7 +39,9 @@ def check_state(
     """
     rows, units = some_units(log, _MOST_ROWS)
     reward, weight = log.reward[rows], 1.0 if weights is None else weights[rows]
-    targets = np.array([reward + log.gamma * v[log.next_state[rows]] * ~log.terminated[rows], reward])
+    targets = np.array(
+        [reward + log.gamma * v[log.next_state[rows]] * ~log.terminated[rows], reward]
+    )
     scale, group = float(targets[0].std()), units % 3
     is_sequential = log.gamma > 0 and not log.terminated.all()
 

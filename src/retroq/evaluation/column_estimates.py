@@ -1,25 +1,22 @@
 """A policy's value and gain from a log whose states have columns, cross-fitted by episode."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from retroq.arrays import Array
+from retroq.arrays import Array, Bools, one_blas_thread
 from retroq.evaluation import lstd
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.fitted_log import FOLDS, FittedLog
 from retroq.evaluation.gain import Gain, first_failure, overlap_check
+from retroq.evaluation.influences import Value
 from retroq.evaluation.off_policy import too_little
 from retroq.problems.labels import amount
 from retroq.problems.log import LogData
-from retroq.evaluation.influences import Value
-from retroq.arrays import one_blas_thread
-from collections.abc import Callable
-from dataclasses import replace
-from retroq.arrays import Bools
 
 
 class ColumnEstimate:
@@ -55,7 +52,7 @@ class ColumnEstimate:
     @cached_property
     def value(self) -> Value:
         found = lstd.evaluate(self.data, self.held_out or [self.table] * FOLDS)
-        return replace(found, reason=_SEEN) if self.seen == 1 and not self.held_out else found
+        return replace(found, reason=_SEEN) if self.seen > _LITTLE and not self.held_out else found
 
     @cached_property
     @one_blas_thread
@@ -65,9 +62,14 @@ class ColumnEstimate:
         logged = behaviour_value(self.data)
         failed = first_failure(self.data.checks)
         reasons = failed or self.value.reason, failed or logged.reason
-        own = _NONE if reasons[0] else interval(self.value, *self._instability)
-        usual = _NONE if reasons[1] else interval(logged)
-        return Estimate(*own, *usual, self._method(), *reasons)
+        found = Estimate(method=self._method(), reason=reasons[0], behaviour_reason=reasons[1])
+        if not found.reason:
+            value, low, high = interval(self.value, *self._instability)
+            found = replace(found, value=value, low=low, high=high)
+        if not found.behaviour_reason:
+            value, low, high = interval(logged)
+            found = replace(found, behaviour_value=value, behaviour_low=low, behaviour_high=high)
+        return found
 
     @one_blas_thread
     def gain(self, other: "ColumnEstimate | None" = None) -> Gain:
@@ -104,11 +106,11 @@ class ColumnEstimate:
         return f"{text}; it assumes that the policy was not chosen from this log."
 
 
+_LITTLE = 0.05
 _SEEN = (
-    "The policy was learned from this log, which would overstate its value. Use the gain that "
+    "The policy was learned from rows of this log, which would overstate its value. Use the gain that "
     "`learn` gave, or assess it on other rows."
 )
-_NONE: Any = None, None, None
 
 
 def behaviour_value(data: FittedLog) -> Value:

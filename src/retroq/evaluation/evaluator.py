@@ -1,7 +1,7 @@
 """The one evaluator: what a policy is worth, for `learn`, `assess`, `solve` and `compare` alike."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,16 +12,15 @@ from retroq.checks import sentence
 from retroq.evaluation.certificate import Certificate, CertificateRequest, NoCertificate
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evidence import evidence, thin_evidence
+from retroq.evaluation.gain import PRACTICE, Baseline, Gain
+from retroq.evaluation.generalising import generalises, is_tabular
 from retroq.exact.empirical import empirical_plan
 from retroq.exact.evaluate import episode_return, evaluate, largest_errors, where_reachable
 from retroq.exact.policy_values import PolicyValues
 from retroq.exact.solve import Solution, solve, start_value
 from retroq.problems.counts import Counts
-from retroq.problems.info import is_continuous, kind_of
+from retroq.problems.info import kind_of
 from retroq.problems.problem import Problem
-from dataclasses import replace
-from retroq.evaluation.gain import PRACTICE, Baseline, Gain, difference
-from retroq.evaluation.generalising import generalises, is_tabular
 
 Actor = Callable[[Any, Any], int]
 """From an observation and its mask to the index of an action."""
@@ -146,20 +145,17 @@ class Evaluator:
     def estimate(self, policy: Policy, episodes: int | None = None) -> Estimate:
         return ESTIMATORS[self.kind](self.problem, policy, episodes)
 
-    def gain(
-        self, policy: Policy, against: Policy | None = None, episodes: int | None = None
-    ) -> Gain | None:
-        """Over another policy or, on a log, over current practice."""
+    def gain(self, policy: Policy, against: Policy | None = None) -> Gain | None:
+        """On a model or a log. With no other policy, a log's is over current practice."""
         if self.kind == "log":
             found = _on_log(self.problem, policy).gain(against and _on_log(self.problem, against))
-            return replace(found, against=(against and against.name) or PRACTICE, baselines=policy.baselines)
+            return replace(
+                found, against=(against and against.name) or PRACTICE, baselines=policy.baselines
+            )
         if against is None:
             return None
-        if self.is_exact:
-            value = self.value(policy.table) - self.value(against.table)
-            return Gain(value, value, value, against=against.name, method="It is exact.")
-        own, other = (self.estimate(each, episodes) for each in (policy, against))
-        return difference(own, other, against.name)
+        value = self.value(policy.table) - self.value(against.table)
+        return Gain(value, value, value, against=against.name, method="It is exact.")
 
 
 @dataclass

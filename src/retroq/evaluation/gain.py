@@ -1,11 +1,11 @@
 """How much better one policy seems than another, with a 95% interval. This is no guarantee."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from retroq.evaluation.estimate import Estimate
-from collections.abc import Sequence
 
 PRACTICE = "current practice"
 

@@ -1,12 +1,13 @@
 """Whether a log is better served by regression on its columns than by a table of its states."""
 
+from typing import Any
+
 import numpy as np
 
-from retroq.arrays import Floats, Ints
+from retroq.arrays import Bools, Floats, Ints, one_blas_thread
 from retroq.evaluation.folds import some_units
 from retroq.problems.info import is_continuous
 from retroq.problems.log import LogData
-from retroq.arrays import one_blas_thread, Bools
 
 _FEW_STATES, _FEW_LEVELS, _MOST_BINS = 24, 60, 300
 _AMPLE = 30, 200
@@ -40,7 +41,7 @@ def _decide(log: LogData) -> bool:
     if log.n_states <= _FEW_STATES or log.n_actions < 2 or not (several or _may_be_amount(log)):
         return False
     second = np.sort(log.counts().visits, axis=1)[:, -2]
-    return np.mean(second[log.state] < _AMPLE[several]) > 0.2 and _predicts_better(log)
+    return bool(np.mean(second[log.state] < _AMPLE[several]) > 0.2) and _predicts_better(log)
 
 
 def _may_be_amount(log: LogData) -> bool:
@@ -55,7 +56,7 @@ def _may_be_amount(log: LogData) -> bool:
 
 @one_blas_thread
 def _predicts_better(log: LogData) -> bool:
-    """On held-out episodes: of rewards, endings and moves, none worse than a table, and one better."""
+    """Whether it beats a table on held-out rewards, endings or moves, and loses on none."""
     from retroq.functions.regression import Regression, Sample
 
     rows, units = some_units(log, _ROWS)
@@ -68,7 +69,7 @@ def _predicts_better(log: LogData) -> bool:
     for outcome, counted in _outcomes(log):
         if not (counted[held].any() and counted[fitting].any()) or np.ptp(outcome[counted]) == 0:
             continue
-        form = Regression(sample, 1.0 * counted[fitting]).fit(outcome[fitting], trees=False)
+        form = Regression(sample, counted[fitting].astype(float)).fit(outcome[fitting], trees=False)
         guesses = form(new)[log.action[held], np.arange(len(held))]
         table = _table_means(log, outcome, others[counted[others]], held)
         losses = [np.sum((outcome[held] - x) ** 2 * counted[held]) for x in (guesses, table)]
@@ -80,7 +81,7 @@ def _predicts_better(log: LogData) -> bool:
 def _outcomes(log: LogData) -> list[tuple[Floats, Bools]]:
     """Each with the rows to which it applies."""
     every = np.ones(len(log), bool)
-    found = [(log.reward, every), (1.0 * log.terminated, every)]
+    found: list[tuple[Any, Bools]] = [(log.reward, every), (1.0 * log.terminated, every)]
     for column in log.columns[:3] if log.gamma > 0 else ():
         after, before = column.values[log.next_state], column.values[log.state]
         move = after != before if column.kind == "text" else np.nan_to_num(after - before)
@@ -90,7 +91,10 @@ def _outcomes(log: LogData) -> list[tuple[Floats, Bools]]:
 
 def _table_means(log: LogData, outcome: Floats, rows: Ints, at: Ints) -> Floats:
     """Each pair's mean, or its action's where the pair is not among `rows`."""
-    pairs, size = log.state.astype(np.int64) * log.n_actions + log.action, log.n_states * log.n_actions
+    pairs, size = (
+        log.state.astype(np.int64) * log.n_actions + log.action,
+        log.n_states * log.n_actions,
+    )
     times, sums = (np.bincount(pairs[rows], x, size) for x in (None, outcome[rows]))
     by_action = [x.reshape(-1, log.n_actions).sum(axis=0) for x in (sums, times)]
     usual = (by_action[0] / np.maximum(by_action[1], 1))[log.action[at]]

@@ -74,14 +74,16 @@ class _Residuals:
         )
 
     def _variance(self) -> tuple[float, float]:
-        """With one imagined start among the logged states; and what a row more in each group adds."""
+        """With an imagined start among the logged states; and what a row more a group adds."""
         data, used = self.data, self.flow > 0
         squares = np.bincount(self.group, self.rows**2, len(self.flow))
         imagined = data.randomness * self.span**2 / 4
         pooled = (squares[used].sum() + imagined) / ((self.samples[used] - 1).sum() + 1)
         draws, apart = len(data.starts), (self.found.v - self.found.value) ** 2
         starts = draws * dot(data.start, apart) + dot(apart, data.state_visits) / len(data.log)
-        return dot(self.leverage**2, squares) + starts / draws**2, pooled * dot(self.leverage, self.leverage)
+        return dot(self.leverage**2, squares) + starts / draws**2, pooled * dot(
+            self.leverage, self.leverage
+        )
 
     def _effects(self) -> Floats:
         data, found, starts = self.data, self.found, self.data.starts

@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints
+from retroq.evaluation.folds import unit_sizes
 from retroq.evaluation.standard_errors import varying_share
 from retroq.exact.empirical import extreme_returns, observed_model
 from retroq.exact.graph import Graph
 from retroq.exact.linear import chain_values, discounted_visits
 from retroq.exact.system import STOP, System, reward_scale
 from retroq.problems.log import LogData
-from retroq.evaluation.folds import unit_sizes
 
 _RESTING_VISITS = 10
 """At γ = 1, an unpaid loop with this many rows and no way out is believed to be worth 0."""

@@ -7,10 +7,8 @@ estimator. Each episode has an influence on it, and differences of influences pa
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from retroq.arrays import Array, Floats, Ints
 from retroq.evaluation.fitted_log import CHUNK, FOLDS, FittedLog

@@ -3,26 +3,25 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from retroq.arrays import Bools, Floats
+from retroq.arrays import Bools, Floats, Ints
 from retroq.checks import count
+from retroq.evaluation.assumptions import check_state
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evidence import THIN
+from retroq.evaluation.folds import unit_sizes
+from retroq.evaluation.gain import Check, Gain, first_failure, overlap_check
+from retroq.evaluation.influences import Value
 from retroq.evaluation.intervals import Margins, behaviour_margins, policy_margins
 from retroq.evaluation.log_model import Evaluation, LogModel
 from retroq.exact.empirical import empirical_plan
 from retroq.problems.labels import amount, brief, some
 from retroq.problems.log import LogData
 from retroq.problems.policies import as_probabilities
-from functools import cached_property
-from retroq.arrays import Ints
-from retroq.evaluation.assumptions import check_state
-from retroq.evaluation.folds import unit_sizes
-from retroq.evaluation.gain import Check, Gain, first_failure, overlap_check
-from retroq.evaluation.influences import Value
 
 _FEWEST_ROWS = 10
 _MOST_UNSUPPORTED = 0.25
@@ -31,7 +30,6 @@ _RARE = 25
 """Samples are too few only beside a pair with so many times more."""
 _LARGE = 300_000
 """A log with more rows is split once, and a smaller one twice."""
-
 
 
 class TableEstimate:
@@ -77,7 +75,9 @@ class TableEstimate:
             trained, held_out = self._scores(self._greedy).T
             bias = max(float(np.mean(trained - held_out)), 0.0) * math.sqrt(self.seen / 2)
             is_sure = self.seen == 1
-            value, down, up = (value - bias, down, up + bias) if is_sure else (value, down + bias, up)
+            value, down, up = (
+                (value - bias, down, up + bias) if is_sure else (value, down + bias, up)
+            )
         low, high = _possible(data, value - down, value + up)
         return replace(result, value=min(max(value, low), high), low=low, high=high)
 
@@ -97,7 +97,10 @@ class TableEstimate:
         effects = mine.effects - theirs.effects
         below, above = Value(0.0, effects - effects.mean()).margins()
         value, method = value - less, f"A paired 95% interval, {self._method()}"
-        low, high = value - math.hypot(below, down, their_up), value + math.hypot(above, up, their_down)
+        low, high = (
+            value - math.hypot(below, down, their_up),
+            value + math.hypot(above, up, their_down),
+        )
         return Gain(value, low, high, method=method, checks=checks)
 
     def _checks(self) -> list[Check]:
@@ -135,19 +138,25 @@ class TableEstimate:
 
     def _method(self) -> str:
         episodes = len(self.data.firsts)
-        starts = f"states of the log's {episodes:,} episodes" if episodes > 1 else "state of the log"
+        starts = (
+            f"states of the log's {episodes:,} episodes" if episodes > 1 else "state of the log"
+        )
         where = f"from the first {starts}"
         if not self.log.has_episodes:
             where = f"for the value averaged over the states of the {len(self.log):,} logged rows"
         text = f"{where}, by chaining the logged transitions"
         if self.refit:
-            return f"{text}, corrected by learning again on half of the log and testing on the rest."
+            return (
+                f"{text}, corrected by learning again on half of the log and testing on the rest."
+            )
         if self.seen == 1:
-            return f"{text}; the policy was learned from them, so it is lowered by the selection bias."
+            return (
+                f"{text}; the policy was learned from them, so it is lowered by the selection bias."
+            )
         if self.seen:
             return (
-                f"{text}; they may include those that the policy was learned from, so the lower end "
-                "allows for selection bias."
+                f"{text}; they may include those that the policy was learned from, so the lower "
+                "end allows for selection bias."
             )
         return f"{text}; it assumes that the policy was not chosen from this log."
 
@@ -266,5 +275,3 @@ def _possible(data: LogModel, low: float, high: float) -> tuple[float, float]:
         least = -math.inf if np.any((log.reward < 0) & ~log.terminated) else least
         most = math.inf if np.any((log.reward > 0) & ~log.terminated) else most
     return float(np.clip(low, least, most)), float(np.clip(high, least, most))
-
-

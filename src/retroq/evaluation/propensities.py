@@ -11,7 +11,7 @@ from retroq.problems.labels import brief
 from retroq.problems.log import LogData
 
 _UNEXPLAINED = 0.25
-"""The standard deviation of the log of the weights, from which the state is said to miss a cause."""
+"""The standard deviation of the weights' logarithms from which the state misses a cause."""
 
 
 class Propensities(NamedTuple):
@@ -59,6 +59,8 @@ def varies_within_pairs(log: LogData) -> bool:
     """Whether the logged propensity shows a cause of the choices that the state leaves out."""
     if log.propensity is None:
         return False
-    pairs = np.unique(log.state.astype(np.int64) * log.n_actions + log.action, return_inverse=True)[1]
+    pairs = np.unique(log.state.astype(np.int64) * log.n_actions + log.action, return_inverse=True)[
+        1
+    ]
     logs = np.log(log.propensity)
     return bool((logs - (np.bincount(pairs, logs) / np.bincount(pairs))[pairs]).std() > 0.05)

@@ -9,6 +9,7 @@ two columns, and as the rules of shallow trees that are fitted to the residuals,
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from scipy.special import chdtrc, expit
 from retroq.arrays import Array, Floats, Ints
 from retroq.functions.terms import Splitter, Term, additive_groups, features
 from retroq.problems.columns import Column
-from itertools import pairwise
 
 SHARED = -1
 _ROUNDS = 7

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from retroq.arrays import Array, Floats
 from retroq.problems.columns import Column
-from itertools import pairwise
 
 _PIECES = 8
 _MOST_LEVELS = 60

@@ -15,6 +15,7 @@ from retroq.checks import choice
 from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evaluator import Findings
+from retroq.evaluation.gain import Baseline, Check, Gain
 from retroq.functions.learned import Learned
 from retroq.io.folders import LOG, OutputFolder
 from retroq.io.log import save_log
@@ -22,14 +23,13 @@ from retroq.io.records import expect, opened, write_record
 from retroq.io.writing import write_csv
 from retroq.learning.checkpoints import Checkpoint
 from retroq.learning.history import History
+from retroq.problems.columns import Column, Naming
 from retroq.problems.grid import Grid
 from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
 from retroq.problems.log import LogData
 from retroq.problems.spaces import Space
 from retroq.run import RunData
-from retroq.evaluation.gain import Baseline, Check, Gain
-from retroq.problems.columns import Column, Naming
 
 _NUMBER, _NONE = (int, float), type(None)
 _PLAIN: dict[str, Any] = {

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from retroq.evaluation.generalising import generalises
 from retroq.learning.methods import METHODS, Method, imported, named, parameters
 from retroq.learning.representations import Representation
 from retroq.learning.settings import Computed, checked, group, growth_rate
 from retroq.problems.info import is_continuous, kind_of
 from retroq.problems.problem import Problem
-from retroq.evaluation.generalising import generalises
 
 _CAPACITY = 100_000
 _CACHED_FEATURES = 10_000_000  # The default buffer keeps no more than so many,
@@ -153,10 +153,8 @@ class Configuration:
         given = self.given
         if "network" in given:
             return "replay"
-        wish = given.get("features", "columns") if isinstance(given.get("features", ""), str) else ""
-        if self.kind == "log" and given.keys() <= {"features", "depth"} and wish == "columns":
-            if given or generalises(self.problem):  # type: ignore[arg-type]
-                return "fitted"
+        if self.kind == "log" and _wants_columns(self):
+            return "fitted"
         features = given.get("features", _usual_features(self))
         is_table = isinstance(features, str) and features == "table"
         if given.keys() & set(group("Replay")):
@@ -220,10 +218,17 @@ def _usual_features(c: Configuration) -> Any:
     return getattr(c.problem, "features", "tiles" if c.is_continuous else "table")
 
 
-def _features(c: Configuration) -> Any:
+def _wants_columns(c: Configuration) -> bool:
+    """Any setting besides these two is taken as a wish for another Q-function."""
     log: Any = c.problem
-    is_plain = c.method.name == "fitted" and c.given.keys() <= {"depth"} and _columns_of(c)
-    if is_plain and (c.given or generalises(log)):
+    features = c.given.get("features", "columns")
+    if c.given.keys() - {"features", "depth"} or not isinstance(features, str):
+        return False
+    return features == "columns" and bool(_columns_of(c)) and bool(c.given or generalises(log))
+
+
+def _features(c: Configuration) -> Any:
+    if c.method.name == "fitted" and _wants_columns(c):
         return "columns"
     return "table" if c.method.tabular else _usual_features(c)
 
@@ -323,7 +328,8 @@ _RULES = {
     "dimension": _Rule(None, lambda c: callable(c["features"])),
     "active": _Rule(None, lambda c: callable(c["features"])),
     "initial": _Rule(
-        Computed(_initial), lambda c: not (c.has_network or c.has_columns or (c.method.plans and _has("table")(c)))
+        Computed(_initial),
+        lambda c: not (c.has_network or c.has_columns or (c.method.plans and _has("table")(c))),
     ),
     "sampling": _Rule(Computed(_sampling), lambda c: not c.one_pass),
     "distribution": _Rule(

@@ -100,7 +100,13 @@ def _refit(trainer: Trainer, rows: Bools) -> Any:
         return trainer.learner.conclude(log.counts(rows)).policy  # type: ignore[attr-defined]
     names = ("state", "action", "reward", "next_state", "terminated")
     last = (log.last | ~np.append(rows[1:], False))[rows]
-    part = replace(log, last=last, propensity=None, time=None, **{name: getattr(log, name)[rows] for name in names})
+    part = replace(
+        log,
+        last=last,
+        propensity=None,
+        time=None,
+        **{name: getattr(log, name)[rows] for name in names},
+    )
     again = Trainer(part, c.method, trainer.seed, c.given | {"record": None}, strict=False)
     for _ in again.advance_to(trainer.steps):
         pass

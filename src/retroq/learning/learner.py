@@ -54,7 +54,7 @@ class Learner:
         raise NotImplementedError
 
     def cross_fitted(self) -> dict[str, Any]:
-        """The fields of the evaluator's `Policy` that learning from a log has already worked out."""
+        """The fields of the evaluator's `Policy` that learning has already worked out."""
         return {}
 
     def updates(self) -> int | None:

@@ -66,7 +66,11 @@ def _exploration(name: str, value: Any) -> Any:
 
 
 def _features(name: str, value: Any) -> Any:
-    return choice(name, value, ("table", "tiles", "fourier", "columns")) if isinstance(value, str) else value
+    return (
+        choice(name, value, ("table", "tiles", "fourier", "columns"))
+        if isinstance(value, str)
+        else value
+    )
 
 
 def _layers(name: str, value: Any) -> Any:

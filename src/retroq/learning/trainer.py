@@ -80,7 +80,9 @@ class Trainer:
         self.certified = False
         self._compiled = False
         self._initial = self.learner.magnitude()
-        self._chunk = 4096 if not c.one_pass and c.releases_gil and c.representation.width < 100 else 1
+        self._chunk = (
+            4096 if not c.one_pass and c.releases_gil and c.representation.width < 100 else 1
+        )
 
     def advance_to(self, total: int) -> Iterator[int]:
         """Learn until `total` steps."""

@@ -2,10 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
-from retroq.arrays import Floats
+from retroq.arrays import Array, Floats
+from retroq.problems.columns import Column, Naming
 from retroq.problems.env import LiveEnv
 from retroq.problems.grid import Grid
 from retroq.problems.labels import Labels
@@ -14,8 +16,8 @@ from retroq.problems.mdp import MDP
 from retroq.problems.problem import Problem
 from retroq.problems.simulator import Simulator
 from retroq.problems.spaces import Space
-from retroq.problems.columns import Column, Naming
 
+_SAMPLE = 64
 _KINDS = {MDP: "model", LogData: "log", Simulator: "simulator", LiveEnv: "env"}
 
 
@@ -47,6 +49,26 @@ def points_of(problem: Problem) -> Floats | None:
     return points.reshape(len(points), -1).astype(np.float64) if is_numeric else None
 
 
+def data_hash(log: LogData) -> str:
+    visits = np.bincount(log.state)
+    ordered = np.sort(log.reward), np.sort(visits[visits > 0])
+    return hashlib.sha256(np.concatenate(ordered).data).hexdigest()[:16]
+
+
+def row_hashes(log: LogData) -> Array:
+    """Of each row's reward and numbers, in single precision so that a file's rounding is lost."""
+    hashes = np.zeros(len(log), np.uint64)
+    numbers = (c.values[log.state] for c in log.columns if c.kind != "text")
+    for values in chain([log.reward], numbers):
+        bits = np.nan_to_num(values).clip(-1e38, 1e38).astype(np.float32).view(np.uint32)
+        hashes = (hashes ^ (hashes >> np.uint64(29)) ^ bits) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes
+
+
+def _sample(hashes: Array) -> Array:
+    return hashes[:: len(hashes) // _SAMPLE + 1].copy()
+
+
 @dataclass(frozen=True, eq=False)
 class ProblemInfo:
     """What a run keeps of its problem."""
@@ -67,14 +89,15 @@ class ProblemInfo:
     """A log's state columns, with a value for each of `states` if those are listed."""
     usual_action: int | None = None
     """The action that a log took most."""
+    row_hashes: Array | None = None
+    """Of some of a log's rows, where its states are not listed, by which to know them again."""
 
     @classmethod
     def of(cls, problem: Problem, lists_states: bool = True) -> "ProblemInfo":
         about = {name: getattr(problem, name, None) for name in ("space", "grid", "time_limit")}
         if isinstance(problem, LogData):
-            visits = np.bincount(problem.state)
-            ordered = np.sort(problem.reward), np.sort(visits[visits > 0])
-            about["data"] = hashlib.sha256(np.concatenate(ordered).data).hexdigest()[:16]
+            about["data"] = data_hash(problem)
+            about["row_hashes"] = None if lists_states else _sample(row_hashes(problem))
             about["columns"] = tuple(c if lists_states else c.emptied() for c in problem.columns)
             about["naming"] = problem.naming
             about["usual_action"] = int(np.bincount(problem.action).argmax())

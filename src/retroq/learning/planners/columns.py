@@ -1,4 +1,4 @@
-"""The default for a company's table: several policies, and the choice among them by held-out gain."""
+"""The default for a table with columns: several policies, and a choice by held-out gain."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from retroq.arrays import Array, Bools, Ints
-from retroq.arrays import one_blas_thread
+from retroq.arrays import Array, Bools, Ints, one_blas_thread
 from retroq.evaluation import lstd
 from retroq.evaluation.column_estimates import behaviour_value, interval
 from retroq.evaluation.fitted_log import FOLDS, FittedLog
 from retroq.evaluation.gain import Baseline
 from retroq.evaluation.generalising import is_tabular
+from retroq.evaluation.influences import Value
 from retroq.evaluation.off_policy import too_little
 from retroq.functions.column_policy import ColumnPolicy
 from retroq.functions.fitted_q import FittedQ, evenly
@@ -26,7 +26,6 @@ from retroq.learning.planners.pessimism import cautious_plan
 from retroq.learning.samplers.choice import LogSampler
 from retroq.problems.labels import brief
 from retroq.problems.log import LogData
-from retroq.evaluation.influences import Value
 
 Candidate = ColumnPolicy | Learned
 _USUAL, _TABLE = "the usual action", "a table of states"

@@ -12,6 +12,7 @@ from retroq.functions.learned import Learned
 from retroq.functions.table import new_table
 from retroq.learning.configuration import Configuration
 from retroq.learning.learner import Learner
+from retroq.learning.methods import imported
 from retroq.learning.parts.draws import streams
 from retroq.learning.parts.exploration import epsilon_greedy
 from retroq.learning.parts.transition import Transition
@@ -20,7 +21,6 @@ from retroq.learning.planners.pessimism import cautious_plan
 from retroq.learning.samplers.bridge import ChangingMasks
 from retroq.learning.samplers.choice import new_sampler
 from retroq.problems.counts import Counts
-from retroq.learning.methods import imported
 
 
 @part
@@ -84,4 +84,6 @@ def _completed(plan: EmpiricalSolution, counts: Counts) -> Learned:
 
 
 def new_fitted(c: Configuration, seed: int) -> Learner:
-    return imported("planners." + ("columns:ColumnLearner" if c.has_columns else "fitted:Fitted"))(c, seed)
+    return imported("planners." + ("columns:ColumnLearner" if c.has_columns else "fitted:Fitted"))(
+        c, seed
+    )

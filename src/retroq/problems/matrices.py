@@ -58,7 +58,7 @@ def read_matrices(
     if form == "state" or not ended.any():
         return outcomes, ()
     own = given if form == "pair" else _terminal_rewards(given, entries, ended)
-    own = np.where(ended & ~_is_filler(own, entries, ended)[:, None], own, 0.0)
+    own = np.where(ended & ~_is_filler(own, entries, ended, form)[:, None], own, 0.0)
     return outcomes, _check_terminal_rewards(outcomes, own, final)
 
 
@@ -220,13 +220,13 @@ def _terminal_rewards(matrix: Any, entries: Entries, ended: Bools) -> Floats:
     return own.reshape(ended.shape)
 
 
-def _is_filler(own: Floats, entries: Entries, ended: Bools) -> Bools:
-    """Which states lead elsewhere and pay by the action, so that their rows are mere filler."""
+def _is_filler(own: Floats, entries: Entries, ended: Bools, form: str) -> Bools:
+    """Which states lead elsewhere and pay by action or outcome, so that their rows are filler."""
     offsets, successors, probabilities = entries
     origins = np.repeat(np.arange(own.size) // own.shape[1], np.diff(offsets))
     leaves = np.bincount(origins, (successors != origins) & (probabilities > 0), len(own)) > 0
     lowest = own.min(axis=1, where=ended, initial=np.inf)
-    return leaves & (own.max(axis=1, where=ended, initial=-np.inf) > lowest)
+    return leaves & ((own.max(axis=1, where=ended, initial=-np.inf) > lowest) | (form != "pair"))
 
 
 def _check_terminal_rewards(outcomes: OutcomeTable, own: Floats, final: Bools) -> tuple[str, ...]:

@@ -75,7 +75,7 @@ def test_rows_that_chose_a_policy_never_vouch_for_it(tmp_path):
     assert rq.assess(run, frame[:4000]).estimate == run.estimate
     for policy, gamma in (copy, 0.9), (run, 0.5):
         found = rq.assess(policy, frame[:4000], gamma).estimate
-        assert found.low < 0 and abs(found.value) < 0.15
+        assert found.low < 0 < found.high and found.value < 0.15
 
 
 def test_a_loaded_problem_keeps_its_gamma():

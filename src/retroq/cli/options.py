@@ -105,7 +105,7 @@ def reading(
     """The arguments of `load`."""
     made = {name: literal(value) for name, value in assignments("--env-arg", env_args).items()}
     named = {
-        role: name.split(",") if "," in name and role.endswith("state") else name
+        role: name.split(",") if "," in name and role.endswith(("state", "episode")) else name
         for role, name in assignments("--column", columns).items()
     }
     return {"env_args": made or None, "columns": named or None, "ends": ends, "episode": episode}

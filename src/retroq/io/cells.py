@@ -33,6 +33,8 @@ def fill(
 
     def parts_at(role: str, position: int) -> list[pl.Series]:
         values = column(position)
+        if table.lines is None and hasattr(getattr(values, "dtype", None), "categories"):
+            table.dtypes[header[position]] = "category"
         return split(header[position], _as_time(values) if role in _TIMES else values)
 
     is_text = table.lines is not None
@@ -43,7 +45,7 @@ def fill(
         for role, columns in found.items():
             alone = [] if role == "next_state" else [[parts] for parts in columns]
             for group in pairs if pairs and role == "state" else alone:
-                _read_vectors(table, role, group)
+                read_vectors(table, role, group)
     for state, following in pairs:
         following[:] = _aligned(table, state, following)
     for role, columns in found.items():
@@ -51,13 +53,14 @@ def fill(
         if not parts or (len(parts) > 1 and role not in IN_PARTS):
             raise ValueError(f"{table.name}: the {role} needs one value a row, not {len(parts)}")
         table.declared |= {part.name for part in parts if part.dtype == pl.Enum}
-        table.cells[role] = [_simple(part, role, is_text) for part in parts]
+        table.dtypes |= {part.name: "bool" for part in parts if part.dtype == pl.Boolean}
+        table.cells[role] = [simple(part, role, is_text) for part in parts]
     # Other columns, such as a clock, only help to check the log. An odd one is passed over.
     for role in (role for role in roles if role not in named):
         for position in roles[role]:
             with suppress(ValueError):
                 (part,) = parts_at(role, position)
-                table.cells[role] = [*table.cells.get(role, ()), _simple(part, role, is_text)]
+                table.cells[role] = [*table.cells.get(role, ()), simple(part, role, is_text)]
     table.note_layout(layout, header, roles)
     return table
 
@@ -232,7 +235,7 @@ def _check_width(name: str, rows: int, width: int) -> None:
     limits.check_rows(name, rows, width)
 
 
-def _read_vectors(table: RawTable, role: str, group: Sequence[list[pl.Series]]) -> None:
+def read_vectors(table: RawTable, role: str, group: Sequence[list[pl.Series]]) -> None:
     """Replace text such as "[0.1 0.2]" by its parts, in all of the group's columns or in none."""
     texts = [
         parts
@@ -311,7 +314,7 @@ def _aligned(
     return [by_path[path] for path in paths]
 
 
-def _simple(column: pl.Series, role: str, from_text: bool) -> pl.Series:
+def simple(column: pl.Series, role: str, from_text: bool) -> pl.Series:
     """The column as integers, floats or text. Flags may stay Boolean."""
     kind = column.dtype
     if from_text and (isinstance(kind, pl.Categorical) or kind == pl.Int32):
@@ -321,6 +324,8 @@ def _simple(column: pl.Series, role: str, from_text: bool) -> pl.Series:
     if kind.is_float():
         floats = column if kind == pl.Float32 else column.cast(pl.Float64)
         return floats if role in numerals.ROLES else floats.fill_nan(None)
+    if kind == pl.Date and role in _TIMES:
+        column = column.cast(pl.Datetime("us"))
     if kind.is_integer() or kind == pl.Duration or (role in _TIMES and kind.is_temporal()):
         whole = column.to_physical().cast(pl.Int64, strict=False)  # A time counts from UTC's epoch.
         if whole.null_count() == column.null_count():

@@ -8,7 +8,6 @@ So a row's chance of being left out must not depend on how it turned out.
 import re
 
 import numpy as np
-import polars as pl
 
 from retroq.arrays import Bools, Floats, Ints
 from retroq.io.columns import listing
@@ -16,6 +15,7 @@ from retroq.io.episodes import form_episodes, refuse_unnamed_episodes
 from retroq.io.labels import Coded
 from retroq.io.ordering import KEEP_ORDER
 from retroq.io.rows import Rows
+from retroq.io.table import distinct
 from retroq.io.times import Times
 from retroq.problems.labels import amount
 
@@ -38,6 +38,8 @@ def decide_ends(rows: Rows, states: Coded, times: list[Times], ends: str | None)
     acts = np.zeros(len(states) + 1, bool)
     acts[rows.state] = True
     dead_end = ~acts[rows.next_state] & ~rows.truncated & ~rows.gap
+    if "episode" in table and len(states.parts) > 1 and 2 * len(states) > len(rows):
+        dead_end &= rows.last  # Where few states occur twice, one with no row shows nothing.
     if ends == "early":
         if not named:
             raise ValueError(f"{table.name}: --ends early needs episodes. Say --episode NAME")
@@ -80,7 +82,7 @@ def _dead_ends(rows: Rows, states: Coded, dead_end: Bools) -> str:
     found = np.unique(rows.next_state[dead_end])
     if found[0] < 0:
         return f"nothing says what followed {rows.describe(dead_end & (rows.next_state < 0))}"
-    few = Coded([], [part.gather(pl.Series(found[:4])) for part in states.parts])
+    few = states.take(found[:4])
     verb, labels = "has" if len(found) == 1 else "have", list(few.labels("state"))
     return f"{amount(len(found), 'next state')} {verb} no logged action ({listing(labels)})"
 
@@ -233,7 +235,8 @@ def _matching_terminations(rows: Rows, censored: Bools, counted: Bools) -> Bools
         return (some[groups[ended]] + _PRIOR_ROWS * prior) / (every[groups[ended]] + _PRIOR_ROWS)
 
     # First rows are kept apart, since they also give the start distribution.
-    groups = (rows.state * np.int32(rows.action.max() + 1) + rows.action) * 2 + (position == 0)
+    pairs = rows.state.astype(np.int64) * (rows.action.max() + 1) + rows.action
+    groups = distinct(pairs * 2 + (position == 0))[1]
     rates = rate(groups, rate(position, np.count_nonzero(lost) / np.count_nonzero(going_on)))
     # Systematic sampling meets each rate closely, and does not depend on the file's order.
     order = np.lexsort((position[ended], rows.reward[ended], groups[ended]))

@@ -22,6 +22,8 @@ NAMES = {
     "nextstates nextobservations",
     "probability": "probability p prob pr proba probs probabilities transitionprobability "
     "transitionprob chance",
+    "propensity": "propensity pscore propensityscore propensities actionprob actionprobability "
+    "loggingprob loggingprobability behaviourprob behaviorprob",
     "terminated": "terminated terminal isterminal isterminated termination terminations terminals",
     "truncated": "truncated istruncated truncation truncations timeout timeouts",
     "done": "done isdone dones",
@@ -38,10 +40,10 @@ _STEMS = {
     "action": r"(?:action)",
     "next_state": r"next[\W_]?(?:state|obs|observation)",
 }
-_COST = re.compile(
+COST = re.compile(
     r"(?i)(?!.*(profit|gain|neg)).*(?<![a-z])(costs?|loss(es)?|penalt(y|ies))(?![a-z])"
 )
-_CLOCK = re.compile(
+CLOCK = re.compile(
     r"(?i)(?!.*(left|remain))"
     r".*(date|time(stamp)?|hour|day|week|month|quarter|year|period|_at|\bts)(?![a-z])"
 )
@@ -50,8 +52,16 @@ UNIT_ID = re.compile(
     r"student|player|agent|unit|machine|device|vehicle|session|game|run|trial|env)"
     r"(\W|_|id|no|number|key)*$|(.*[\W_])?(uu)?id$)|.*[a-z](Id|ID)$"
 )
-_ROW_NUMBER = re.compile(r"(unnamed\d*|index|row(id|number)?|)$")
+ROW_NUMBER = re.compile(r"(unnamed\d*|index|row(id|number)?|)$")
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*$")
+
+
+class MissingRoles(ValueError):
+    """No column plays a required role. `found` has the names of the columns that play others."""
+
+    def __init__(self, message: str, found: Mapping[str, list[str]] | None = None) -> None:
+        super().__init__(message)
+        self.found = found or {}
 
 
 @dataclass(frozen=True)
@@ -81,19 +91,31 @@ class Layout:
     def score(self, header: Sequence[str]) -> int:
         """How many of the required roles a row of cells names, which marks it as the header."""
         keys = set(map(key, header))
-        return sum(
+        named = sum(
             any(key(name) in keys for name in self.given.get(role, NAMES[role].split()))
             or bool(_parts(role, header))
             for role in self.required
         )
+        # Among numbers, a cell such as `a` is a label.
+        return 0 if named < len(self.required) and is_headless(header) else named
+
+    def named(self, header: Sequence[str]) -> tuple[int, int]:
+        """The score, and how many of the user's own names a header has."""
+        given = {key(name) for names in self.given.values() for name in names}
+        return self.score(header), len(given.intersection(map(key, header)))
+
+    def rank(self, cells: Sequence[str], width: int) -> tuple[int, bool]:
+        """How like the header a row is. A title leaves most of the table's width empty."""
+        return self.score(cells), 2 * sum(map(bool, cells)) > width
 
     def match(self, header: Sequence[str], source: str) -> Roles:
         """The positions of each role's columns, and of those that may be a `clock` or a `unit`."""
         roles = {
-            role: [_position(name, header, source) for name in names]
+            role: [position_of(name, header, source) for name in names]
             for role, names in self.given.items()
         }
-        taken = [position for positions in roles.values() for position in positions]
+        shared = set(roles.get("state", ())) & set(roles.get("step", ()))
+        taken = [i for role in roles for i in roles[role] if role != "step" or i not in shared]
         if twice := [header[position] for position in taken if taken.count(position) > 1]:
             raise ValueError(f"{source}: the column {twice[0]!r} is given two roles")
         free = ["" if position in taken else name for position, name in enumerate(header)]
@@ -105,14 +127,16 @@ class Layout:
             roles["next_state"] = _successors(state, free) or roles["next_state"]
         if missing := [role for role in self.required if not roles[role]]:
             advice = f". Name yours with --column {missing[0]}=NAME"
-            if missing[0] == "reward" and len(costs := list(filter(_COST.match, free))) == 1:
+            if missing[0] == "reward" and len(costs := list(filter(COST.match, free))) == 1:
                 advice = f". {_as_cost(costs[0])}"
-            raise ValueError(
+            raise MissingRoles(
                 f"{source} has no {' or '.join(missing)} column: {_its_columns(header)}"
-                f"{advice if 'reward' in self.required else ''}"
+                f"{advice if 'reward' in self.required else ''}",
+                {role: [header[i] for i in positions] for role, positions in roles.items()},
             )
         roles = {role: positions for role, positions in roles.items() if positions}
-        if "episode" in self.optional and ("probability" not in roles or "episode" in roles):
+        is_log = "probability" not in roles or "next_state" not in roles
+        if "episode" in self.optional and (is_log or roles.keys() & {"episode", "propensity"}):
             roles |= self._context(header, roles)
         return roles
 
@@ -120,7 +144,7 @@ class Layout:
         """The unnamed columns that show a log's order or its episodes, where it needs them."""
         used = {position for positions in roles.values() for position in positions}
         free = {i: name.strip() for i, name in enumerate(header) if i not in used}
-        clocks = [i for i, name in free.items() if _CLOCK.match(name)]
+        clocks = [i for i, name in free.items() if CLOCK.match(name)]
         clocks.sort(key=lambda i: key(free[i]) not in TIME_NAMES + TIME_NAMES_EXACT)
         found = {}
         ordered = "episode" in roles or "next_state" not in roles
@@ -128,7 +152,7 @@ class Layout:
         if ordered and not settled and self.given.get("step") != []:
             found["clock"] = clocks[:4]
         if "episode" not in roles and "episode" not in self.given:
-            others = [i for i in free if i not in clocks and not _ROW_NUMBER.match(key(free[i]))]
+            others = [i for i in free if i not in clocks and not ROW_NUMBER.match(key(free[i]))]
             leading = [i for i in others if i < roles["state"][0]]
             found["unit"] = [i for i in others if UNIT_ID.match(free[i])][:2] or leading[:1]
         return {role: positions for role, positions in found.items() if positions}
@@ -143,7 +167,7 @@ class Layout:
         unused = [name for i, name in enumerate(header) if i not in used and name.strip()]
         said = [f"Columns not used: {listing(unused, 8)}."] if unused else []
         for name in (header[i] for i in roles.get("reward", ())):
-            if _COST.match(name) and not self.negates(name):
+            if COST.match(name) and not self.negates(name):
                 said.append(f"The policy seeks the highest {name!r}. {_as_cost(name)}.")
         return said
 
@@ -170,7 +194,7 @@ def listing(values: Sequence[object], most: int = 3) -> str:
     return ", ".join(shown) + (", ..." if len(values) > most else "")
 
 
-def _position(name: str, header: Sequence[str], source: str) -> int:
+def position_of(name: str, header: Sequence[str], source: str) -> int:
     found = [i for i, other in enumerate(header) if other.strip() == name.strip()]
     found = found or [i for i, other in enumerate(header) if key(other) == key(name) != ""]
     if len(found) != 1:
@@ -181,8 +205,12 @@ def _position(name: str, header: Sequence[str], source: str) -> int:
     return found[0]
 
 
+def is_headless(header: Sequence[str]) -> bool:
+    return any(map(_NUMBER.match, header))
+
+
 def _its_columns(header: Sequence[str]) -> str:
-    if any(map(_NUMBER.match, header)):
+    if is_headless(header):
         return (
             f"the header seems to be missing, since the names would be {listing(header, 12)}. "
             "Add a first line that names the columns, such as state,action,reward,next_state"

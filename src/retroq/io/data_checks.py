@@ -20,7 +20,7 @@ _OUTCOME = ("state", "action", "next_state", "terminated")
 
 def check_actions(table: RawTable, n_states: int, actions: Coded) -> None:
     """Refuse a measurement in the action's column, before any table has a cell for each value."""
-    size, kinds = len(actions), [part.dtype for part in actions.parts]
+    size, kinds = len(actions), [part.values.dtype for part in actions.parts]
     fractional, seldom_repeated = pl.Float64 in kinds, 3 * size > len(table)
     if (fractional and size > 100 and seldom_repeated) or (
         size > 1000
@@ -31,6 +31,8 @@ def check_actions(table: RawTable, n_states: int, actions: Coded) -> None:
             f"{table.name}: the action {table.cells['action'][0].name!r} has {size:,} distinct "
             f"values in {len(table):,} rows. Actions must be discrete: round them to a few levels"
         )
+    if 2 * n_states > len(table) and size <= 1000 and len(table.cells["state"]) > 1:
+        return  # Few states occur twice, so they are learned from by their columns, with no table.
     try:
         check_size(n_states, max(size, 1))
     except ValueError as error:

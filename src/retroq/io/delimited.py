@@ -3,8 +3,10 @@
 import gzip
 import re
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -12,11 +14,13 @@ import numpy as np
 import polars as pl
 
 from retroq.arrays import Ints
-from retroq.io import limits, numerals
+from retroq.io import column_kinds, limits, numerals
 from retroq.io.cells import fill
 from retroq.io.columns import Layout, Roles
 from retroq.io.csv_blocks import Block, Malformed, blocks, count, whole_rows
+from retroq.io.frames import frame_from
 from retroq.io.table import FLAGS, RawTable, categorical
+from retroq.io.times import instants
 from retroq.problems.labels import amount
 
 _SEPARATORS = ",;\t| "
@@ -36,13 +40,32 @@ class _Header:
 
 
 def read_delimited(path: Path, layout: Layout) -> RawTable:
-    try:
+    with _explaining(path):
         n_lines = _count_lines(path)
         # Numbers are parsed as they come. One such as "1,500" can only be read beside all the
         # others of its file, which are then kept as text.
         with suppress(pl.exceptions.ComputeError):
             return _read(path, layout, n_lines, plain=True)
         return _read(path, layout, n_lines, plain=False)
+
+
+def whole_delimited(path: Path, layout: Layout, head: bool) -> tuple[pl.DataFrame, RawTable]:
+    """Every cell as text, or with `head` those of the first block."""
+    with _explaining(path), _open(path) as file:
+        n_lines = 0 if head else _count_lines(path)
+        header = _find_header(file, layout, path.name)
+        limits.check_rows(path.name, n_lines, width := len(header.names))
+        found = list(islice(_frames(file, path.name, header, {}, False), 1 if head else None))
+        none = _parse(b"", header.separator, width, [])
+    cells = pl.concat([none, *(frame[:, :width] for frame, _ in found)])
+    lines = np.concatenate([np.zeros(0, np.int32), *(starts for _, starts in found)])
+    return frame_from(header.names, cells), RawTable(path.name, {}, lines, header.separator)
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UnicodeDecodeError:
         raise ValueError(
             f"{path.name} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8)"
@@ -77,27 +100,48 @@ def _count_lines(path: Path) -> int:
 def _read(path: Path, layout: Layout, n_lines: int, plain: bool) -> RawTable:
     name = path.name
     with _open(path) as file:
-        header = _find_header(file.read(2 * limits.MAX_LINE), layout, name)
+        header = _find_header(file, layout, name)
         roles = layout.match(header.names, name)
         limits.check_rows(name, n_lines, sum(map(len, roles.values())))
-        file.seek(sum(map(len, header.above + header.lines)))
         pieces, lines = _read_rows(file, name, header, roles, plain)
     if not sum(map(len, lines)):
         raise ValueError(f"{name} has a header but no rows")
     table = RawTable(name, {}, np.concatenate(lines), header.separator)
     if above := sum(any(map(str.isalnum, line.decode())) for line in header.above):
         table.notes.append(f"Skipped {amount(above, 'line')} above the header.")
-    return fill(table, layout, header.names, roles, lambda i: _joined(pieces.pop(i)))
+    cells = {i: _joined(pieces.pop(i)) for i in list(pieces)}
+    return fill(table, layout, header.names, roles, cells.__getitem__)
 
 
 def _read_rows(
     file: IO[bytes] | gzip.GzipFile, name: str, header: _Header, roles: Roles, plain: bool
 ) -> tuple[dict[int, list[pl.Series]], list[Ints]]:
     """For each block: the columns in use, and the line of each row."""
-    pieces: dict[int, list[pl.Series]] = {i: [] for positions in roles.values() for i in positions}
+    role_at = {i: role for role, positions in roles.items() for i in positions}
+    pieces: dict[int, list[pl.Series]] = {i: [] for i in role_at}
     lines: list[Ints] = []
-    line, floats = len(header.above + header.lines) + 1, None
     text_type = {i: categorical() for i in pieces}
+    several = len(roles["state"]) > 1 and "reward" in roles and header.separator != ";"
+    measured = {*roles["state"], *roles.get("next_state", ())} if several else set()
+    for frame, starts in _frames(file, name, header, roles, plain):
+        for i, role in role_at.items() if len(frame) else ():
+            cells = frame.to_series(i)
+            if i in measured and cells.dtype == pl.String:
+                if (numbers := column_kinds.measurements(cells)) is not None:
+                    cells = numbers
+                elif len(cells) > 1000 and not pieces[i]:
+                    measured.remove(i)
+            pieces[i].append(_compact(cells, role, text_type[i]))
+        lines.append(starts)
+    return pieces, lines
+
+
+def _frames(
+    file: IO[bytes] | gzip.GzipFile, name: str, header: _Header, roles: Roles, plain: bool
+) -> Iterator[tuple[pl.DataFrame, Ints]]:
+    """Each block's rows that hold anything, and their lines."""
+    file.seek(sum(map(len, header.above + header.lines)))
+    line, floats = len(header.above + header.lines) + 1, None
     try:
         for block in blocks(file, header.separator):
             _refuse_stray_quotes(block, header, roles)
@@ -109,16 +153,12 @@ def _read_rows(
             if len(block.quotes) and frame[:, len(header.names) - 1].has_nulls():
                 _refuse_joined_cells(block, header)
             starts = (line + block.lines[:-1]).astype(np.int32)
-            if (filled := _filled(frame, roles["state"][0], floats)) is not None:
+            if (filled := _filled(frame, roles.get("state", [0])[0], floats)) is not None:
                 frame, starts = frame.filter(filled), starts[filled.to_numpy()]
-            for role, positions in roles.items():
-                for i in positions if len(frame) else ():
-                    pieces[i].append(_compact(frame.to_series(i), role, text_type[i]))
-            lines.append(starts)
+            yield frame, starts
             line += block.lines[-1]
     except Malformed as error:
         raise ValueError(f"{name}, line {line + error.args[0]}: {error.args[1]}") from None
-    return pieces, lines
 
 
 def _parse(
@@ -129,10 +169,10 @@ def _parse(
     return pl.read_csv(names + text, separator=separator, schema=schema, n_rows=rows)
 
 
-def _find_header(head: bytes, layout: Layout, name: str) -> _Header:
+def _find_header(file: IO[bytes] | gzip.GzipFile, layout: Layout, name: str) -> _Header:
     """The first line that names every required column, or else the one that comes closest."""
-    top = head.splitlines(keepends=True)[: _HEADER_WITHIN + 1]
-    best, best_rank = None, (-1, False)
+    top = file.read(2 * limits.MAX_LINE).splitlines(keepends=True)[: _HEADER_WITHIN + 1]
+    best, best_rank = None, (-1, False, False)
     for start, line in enumerate(top[:_HEADER_WITHIN]):
         if not (text := line.decode("utf-8-sig").strip("\r\n")).strip():
             continue
@@ -147,11 +187,13 @@ def _find_header(head: bytes, layout: Layout, name: str) -> _Header:
             # A title may well say "state, action and reward": a header has rows like it below.
             below = next((row for row in top[start + len(header.lines) :] if row.strip()), None)
             fits = len(header.names) > 1 and (below is None or separator.encode() in below)
-            if (rank := (layout.score(header.names), fits)) > best_rank and (
+            width = top[max(len(top) - 2, 0)].count(separator.encode()) + 1
+            score, full = layout.rank(header.names, width)
+            if (rank := (score, fits, full and separator != " ")) > best_rank and (
                 fits or separator != " "
             ):
                 best, best_rank = header, rank
-        if best and best_rank == (len(layout.required), True) and best.separator != " ":
+        if best and best_rank[:2] == (len(layout.required), True) and best.separator != " ":
             break
     if best is None:
         raise ValueError(f"{name} is empty, or has no header in its first {_HEADER_WITHIN} lines")
@@ -233,14 +275,18 @@ def _float_columns(block: Block, header: _Header, roles: Roles, width: int) -> l
     """The columns to parse as floats, judged by the first rows."""
     if header.separator == ";":  # Then 1.500 may be fifteen hundred.
         return []
-    first = _parse(block.text[: block.ends()[:100][-1] + 1], header.separator, width, [])
+    first = _parse(block.text[: block.ends()[:1000][-1] + 1], header.separator, width, [])
     return [
         i
         for role, positions in roles.items()
         for i in positions
-        if role in numerals.ROLES
-        or (role in ("state", "next_state") and first[:, i].str.contains(_MEASURED).any())
+        if role in numerals.ROLES or (role in ("state", "next_state") and _is_measured(first[:, i]))
     ]
+
+
+def _is_measured(cells: pl.Series) -> bool:
+    plain = cells.cast(pl.Float64, strict=False).null_count() == cells.null_count()
+    return plain and cells.head(100).str.contains(_MEASURED).any()
 
 
 def _filled(frame: pl.DataFrame, state: int, floats: list[int]) -> pl.Series | None:
@@ -266,6 +312,10 @@ def _compact(cells: pl.Series, role: str, text_type: pl.Categorical) -> pl.Serie
             return yes
     elif re.fullmatch(r"-?\d{1,9}", first) and (whole := _plain_integers(cells)) is not None:
         return whole
+    elif role in ("clock", "unit") and cells.head(1000).n_unique() > 900:
+        # Such a column is seldom needed, and numbering its many values is slow.
+        times = instants(cells) if role == "clock" else None
+        return cells if times is None else times
     return cells.cast(text_type)
 
 
@@ -284,7 +334,9 @@ def _plain_integers(cells: pl.Series) -> pl.Series | None:
 def _joined(pieces: list[pl.Series]) -> pl.Series:
     """One column of its blocks, which is text unless they agree on numbers or flags."""
     kinds = {piece.dtype for piece in pieces}
-    if len(kinds) > 1:
+    if kinds == {pl.Float64, pl.Int32}:
+        pieces = [piece.cast(pl.Float64) for piece in pieces]
+    elif len(kinds) > 1:
         kind = next((kind for kind in kinds if isinstance(kind, pl.Categorical)), categorical())
         pieces = [p if p.dtype == kind else p.cast(pl.String).cast(kind) for p in pieces]
     return pl.concat(pieces, rechunk=False)

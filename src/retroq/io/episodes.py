@@ -6,7 +6,14 @@ import polars as pl
 from retroq.arrays import Bools, Ints, sort_stably
 from retroq.io.columns import UNIT_ID
 from retroq.io.labels import encode
-from retroq.io.ordering import KEEP_ORDER, read_times, refuse_disorder, sort_by_time
+from retroq.io.ordering import (
+    KEEP_ORDER,
+    calendar,
+    order_by_time,
+    read_times,
+    refuse_disorder,
+    sort_by_time,
+)
 from retroq.io.rows import Rows
 from retroq.io.table import factor
 from retroq.io.times import Times
@@ -27,15 +34,41 @@ def group(rows: Rows) -> list[Times]:
                 "name the episode column with --episode NAME to take next states from the next row"
             )
         return _split_by_step(rows)
+    _group_by_id(rows)
+    times = sort_by_time(rows)
+    if not times and "next_state" in table:
+        _reverse_if_newest_first(rows)
+    return times
+
+
+def _group_by_id(rows: Rows) -> None:
+    table = rows.table
     coded = encode(table, "episode")
     table.refuse(coded.codes[0] < 0, table.cells["episode"][0], "the episode is missing")
     order, last = _by_id(coded.codes[0], len(coded))
     if order is not None:
         rows.take(order)
     rows.last = last
-    times = sort_by_time(rows)
-    if not times and "next_state" in table:
-        _reverse_if_newest_first(rows)
+
+
+def group_decisions(rows: Rows) -> list[Times]:
+    """At γ = 0 no row depends on the next. Each is an episode, unless its unit is named."""
+    table, times = rows.table, calendar(rows)
+    if "episode" in table:
+        _group_by_id(rows)
+        if times:
+            rows.sort(order_by_time(rows, times[0])[0])
+    else:
+        rows.last[:] = True
+        table.notes.append("With gamma 0 and no next state, each row is one decision.")
+        for column in table.cells.get("unit", []):
+            if UNIT_ID.match(column.name) and 1 < column.n_unique() < len(column):
+                table.notes.append(
+                    f"Rows count as independent. If those with one {column.name!r} are not, say "
+                    f"--episode {shell_join([column.name])}."
+                )
+    rows.terminated, rows.truncated = np.zeros((2, len(rows)), bool)
+    rows.next_state = np.where(rows.last, np.int32(-1), np.roll(rows.state, -1))
     return times
 
 
@@ -53,9 +86,7 @@ def _reverse_if_newest_first(rows: Rows) -> None:
     if np.count_nonzero(rows.jumps()) < _EVIDENCE:
         return
     if ((rows.state[:-1] == rows.next_state[1:]) | rows.last[:-1]).all():
-        last = rows.last
-        rows.take(np.flatnonzero(last)[rows.episode] - rows.position)
-        rows.last = last
+        rows.sort(np.flatnonzero(rows.last)[rows.episode] - rows.position)
         rows.table.notes.append("Each episode's rows were reversed: its newest came first.")
 
 

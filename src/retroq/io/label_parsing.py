@@ -7,6 +7,7 @@ import polars as pl
 
 from retroq.arrays import Ints
 from retroq.io import numerals
+from retroq.io.column_kinds import is_boolean
 from retroq.io.columns import listing
 from retroq.io.table import RawTable
 from retroq.io.writing import unescape
@@ -20,10 +21,10 @@ _FRACTION = r"\.0*[1-9]"
 
 def interpret(table: RawTable, role: str, values: list[pl.Series]) -> list[pl.Series]:
     """The labels for the distinct cells of one column, or of a state's and its next state's."""
-    if table.lines is not None:
-        values = _trimmed(table, values)
-    values = [column.replace("", None) for column in values]
-    if all(column.str.contains("(?i)^(true|false)$").all() for column in values):
+    values = trimmed(table, values)
+    if all(is_boolean(column).all() for column in values):
+        if any(column.count() for column in values):
+            table.dtypes.setdefault(values[0].name, "bool")
         return [column.str.contains("(?i)true").cast(pl.Int64) for column in values]
     # Where decimals have a comma, 1.200 has thousands.
     grouped = table.separator == ";" and numerals.decimal_mark(table) == ","
@@ -83,10 +84,22 @@ def _are_ascii(labels: pl.Series) -> bool:
     return labels.str.len_bytes().sum() == labels.str.len_chars().sum()
 
 
-def _trimmed(table: RawTable, values: list[pl.Series]) -> list[pl.Series]:
+def as_text(values: pl.Series) -> pl.Series:
+    """Beside text, the float 3.0 is the label 3."""
+    text = values.cast(pl.String)
+    return text.str.replace(r"\.0$", "") if values.dtype.is_float() else text
+
+
+def trimmed(table: RawTable, values: list[pl.Series]) -> list[pl.Series]:
+    """Distinct cells as labels, with null for an empty one."""
+    values = values if table.lines is None else _unpadded(table, values)
+    return [column.replace("", None) for column in values]
+
+
+def _unpadded(table: RawTable, values: list[pl.Series]) -> list[pl.Series]:
     """A text file's cells without padding and escapes."""
-    trimmed = [column.str.strip_chars() for column in values]
-    before, after = pl.concat(values), pl.concat(trimmed)
+    bare = [column.str.strip_chars() for column in values]
+    before, after = pl.concat(values), pl.concat(bare)
     padded = before != after
     if padded.any() and (
         after.n_unique() < before.n_unique() or (after.filter(padded) == "").any()
@@ -94,7 +107,7 @@ def _trimmed(table: RawTable, values: list[pl.Series]) -> list[pl.Series]:
         if before.filter(before != "").str.len_chars().n_unique() == 1:
             return values  # Labels of one width, such as game boards: spaces are part of them.
         table.notes.append(f"Spaces around the labels in {values[0].name!r} are ignored.")
-    return [_unescaped(column) for column in trimmed]
+    return [_unescaped(column) for column in bare]
 
 
 def _unescaped(column: pl.Series) -> pl.Series:
@@ -168,6 +181,8 @@ def check_case(
     pairs = [group for group in groups.values() if len(group) > 1] or list(groups.values())
     # Case carries meaning in boards and ids, which have one width, and wherever it is irregular.
     coded = labels.str.len_chars().n_unique() == 1 and folded.n_unique() > 8
+    # Among the many categories of one column, a few such pairs are to be expected.
+    coded |= len(labels) > 100 and len(table.cells["state"]) > 1
     coded |= not all(_usual_case(label) for group in pairs for label in group)
     typed = [group for group in pairs if _is_word(group[0].lower())]
     if coded or not typed or any(column.name in table.declared for column in columns):

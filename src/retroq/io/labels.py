@@ -1,45 +1,105 @@
 """From cells to labels and their indices."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from retroq.arrays import Bools, Floats, Ints
-from retroq.io import numerals
+from retroq.arrays import Array, Bools, Floats, Ints
+from retroq.io import column_kinds, numerals
 from retroq.io.columns import listing
-from retroq.io.label_parsing import check_case, interpret
+from retroq.io.label_parsing import as_text, check_case, interpret
 from retroq.io.table import RawTable, distinct, factor, path_of
-from retroq.problems.labels import Labels
+from retroq.io.times import dates
+from retroq.problems.columns import Column
+from retroq.problems.labels import Labels, Tuples
+
+_LISTED = 10_000
+"""More tuples than this are made only when they are read."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One column of some labels."""
+
+    name: str
+    values: pl.Series
+    """The distinct ones, in order."""
+    index: Ints
+    """Each label's index among them, or -1 where it lacks this part."""
+    levels: pl.Series | None = None
+    """How each was spelled, if the column's type is categorical."""
+    is_boolean: bool = False
+
+    def column(self) -> Column:
+        values, levels = self.values, self.levels
+        if levels is None and values.dtype == pl.String:
+            if dates(values.head(1)).count() and not (days := dates(values)).has_nulls():
+                return Column(self.name, "date", self._each(column_kinds.day_numbers(days)))
+        elif levels is None and (values.dtype != pl.Int64 or (values.abs() <= 2**53).all()):
+            dtype = "bool" if self.is_boolean else "int" if values.dtype == pl.Int64 else "float"
+            return Column(self.name, "number", self._each(values.to_numpy()), dtype=dtype)
+        used, codes = distinct(np.append(self.index, -1))
+        spelled = as_text(values if levels is None else levels).gather(used[1:])
+        return Column(self.name, "text", codes[:-1] - 1, tuple(spelled))
+
+    def cells(self) -> Array:
+        """Each label's value, exactly. A missing one is NaN among floats, and otherwise None."""
+        values = self.values.to_numpy()
+        if values.dtype.kind == "f":
+            return self._each(values)
+        return self._each(values.astype(object), None) if self.has_holes else values[self.index]
+
+    @property
+    def has_holes(self) -> bool:
+        return bool(self.index.min(initial=0) < 0)
+
+    def _each(self, values: Array, missing: Any = np.nan) -> Array:
+        return np.append(values, missing)[self.index]
 
 
 @dataclass(frozen=True)
 class Coded:
     codes: list[Ints]
     """For each role, each row's index among the labels, or -1 where it has none."""
-    parts: list[pl.Series]
-    """The labels in index order, as one series for each of their columns."""
+    parts: list[Part]
     paths: tuple[str, ...] = ()
     """The names of those, where they are the parts of a struct or dict."""
 
     def __len__(self) -> int:
-        return len(self.parts[0])
+        return len(self.parts[0].index)
 
-    def labels(self, kind: str) -> Labels:
-        first, labels = self.parts[0], Labels((), kind)
-        if len(self.parts) > 1:
-            labels.values = list(zip(*(part.to_list() for part in self.parts), strict=True))
-        elif first.dtype == pl.Int64 and len(first) and first[-1] - first[0] == len(first) - 1:
-            labels.values = range(first[0], first[-1] + 1)
-        else:
-            labels.values = first.to_list()
+    def labels(self, kind: str, columns: tuple[Column, ...] = ()) -> Labels:
+        """Fractions share their memory with the `columns` that were made of these parts."""
+        labels = Labels((), kind)
         labels.paths = self.paths
+        if len(self.parts) > 1:
+            floats = {i: c.values for i, c in enumerate(columns) if c.kind == "number"}
+            tuples = Tuples(
+                [
+                    floats[i] if i in floats and part.values.dtype.is_float() else part.cells()
+                    for i, part in enumerate(self.parts)
+                ]
+            )
+            labels.values = tuples if len(tuples) > _LISTED else list(tuples)
+            return labels
+        first = self.parts[0].values.gather(self.parts[0].index)
+        is_range = first.dtype == pl.Int64 and len(first) and first[-1] - first[0] == len(first) - 1
+        labels.values = range(first[0], first[-1] + 1) if is_range else first.to_list()
         return labels
 
     def observations(self) -> Floats | None:
-        if any(part.dtype == pl.String for part in self.parts):
+        if any(part.values.dtype == pl.String or part.has_holes for part in self.parts):
             return None
-        return np.stack([part.to_numpy() for part in self.parts], axis=1, dtype=np.float64)
+        points = np.empty((len(self), len(self.parts)))
+        for place, part in enumerate(self.parts):
+            points[:, place] = part.cells()
+        return points
+
+    def take(self, chosen: Ints | Bools) -> "Coded":
+        """Some of the labels, with no rows."""
+        return Coded([], [replace(p, index=p.index[chosen]) for p in self.parts], self.paths)
 
     def compacted(self, codes: list[Ints]) -> "Coded":
         """These codes instead, with only the labels that they use."""
@@ -47,16 +107,16 @@ class Coded:
         for column in codes:
             used[column] = True
         if used.all():
-            return Coded(codes, self.parts, self.paths)
+            return replace(self, codes=codes)
         index = np.cumsum(used, dtype=np.int32) - 1
-        parts = [part.filter(used) for part in self.parts]
-        return Coded([index[column] for column in codes], parts, self.paths)
+        return replace(self.take(used), codes=[index[column] for column in codes])
 
 
-def encode(table: RawTable, *roles: str, unused: Bools | None = None) -> Coded:
+def encode(table: RawTable, *roles: str, unused: Bools | None = None, holes: bool = False) -> Coded:
     """Index the labels of roles that share them, in numeric or natural order.
 
     In the `unused` rows the last role's cell means nothing, so it may lack some of its parts.
+    With `holes`, so may any label of several parts.
     """
     columns = [table.cells[role] for role in roles]
     if len(columns[0]) != len(columns[-1]):
@@ -65,44 +125,50 @@ def encode(table: RawTable, *roles: str, unused: Bools | None = None) -> Coded:
             f"state is {listing([c.name for c in columns[-1]])}. They need as many columns, "
             "as in --column state=x,y --column next_state=x2,y2"
         )
-    parts = [_encode_part(table, roles[0], group) for group in zip(*columns, strict=True)]
+    groups = zip(*columns, strict=True)
+    parts = [_encode_part(table, roles[0], group, holes) for group in groups]
     paths = tuple(map(path_of, columns[0]))
     paths = paths if all(paths) and len(set(paths)) == len(paths) else ()
     if len(parts) == 1:
         return replace(parts[0], paths=paths)
+    present = []
     for index, group in enumerate(columns):
         empty = [part.codes[index] < 0 for part in parts]
-        excused = np.logical_and.reduce(empty)
+        absent = np.logical_and.reduce(empty) & (index > 0 or not holes)
         if index and unused is not None:
-            excused |= unused
-        for column, holes in zip(group, empty, strict=True):
-            table.refuse(holes & ~excused, column, f"a part of the {roles[0]} is missing")
-    return replace(_combine(parts), paths=paths)
+            absent |= unused & np.logical_or.reduce(empty)
+        for column, lacking in () if holes else zip(group, empty, strict=True):
+            table.refuse(lacking & ~absent, column, f"a part of the {roles[0]} is missing")
+        present.append(~absent)
+    return replace(_combine(parts, np.concatenate(present)), paths=paths)
 
 
-def _combine(parts: list[Coded]) -> Coded:
-    """The tuples that occur, in lexicographic order."""
-    stacked = [np.concatenate(part.codes) for part in parts]
-    present = np.logical_and.reduce([codes >= 0 for codes in stacked])
+def _combine(parts: list[Coded], present: Bools) -> Coded:
+    """The tuples that occur, in lexicographic order. A missing part comes first."""
     keys, size = np.zeros(len(present), np.int64), 1
-    for part, codes in zip(parts, stacked, strict=True):
-        if size * len(part) >= 2**62:
+    for part in parts:
+        if size * (len(part) + 1) >= 2**62:
             values, ranks = distinct(keys)
             keys, size = ranks.astype(np.int64), len(values)
-        keys, size = keys * len(part) + codes, size * len(part)
+            if size == len(keys):  # Each row has its own label already.
+                break
+        keys *= len(part) + 1
+        keys += np.concatenate(part.codes) + 1
+        size *= len(part) + 1
     values, ranks = distinct(keys[present])
     example, index = np.empty(len(values), np.int64), np.full(len(keys), -1, np.int32)
     example[ranks], index[present] = np.flatnonzero(present), ranks
     return Coded(
         np.split(index, len(parts[0].codes)),
-        [part.parts[0].gather(codes[example]) for part, codes in zip(parts, stacked, strict=True)],
+        [replace(part.parts[0], index=np.concatenate(part.codes)[example]) for part in parts],
     )
 
 
-def _encode_part(table: RawTable, role: str, columns: tuple[pl.Series, ...]) -> Coded:
+def _encode_part(table: RawTable, role: str, columns: tuple[pl.Series, ...], holes: bool) -> Coded:
     """Everything here but the last step works on distinct values, of which most logs have few."""
     codes, spelled = zip(*map(factor, columns), strict=True)
-    values = list(spelled)
+    values, name = list(spelled), columns[0].name
+    is_category = table.dtypes.get(name) == "category"
 
     def refuse(bad: list[pl.Series], problem: str) -> None:
         for column, among_values, code in zip(columns, bad, codes, strict=True):
@@ -111,8 +177,11 @@ def _encode_part(table: RawTable, role: str, columns: tuple[pl.Series, ...]) -> 
                 table.refuse(rows, column, problem)
 
     if any(column.dtype == pl.String for column in values):
-        named = [_as_text(v).alias(c.name) for v, c in zip(values, columns, strict=True)]
-        values = interpret(table, role, named)
+        values = [as_text(v).alias(c.name) for v, c in zip(values, columns, strict=True)]
+        if holes and len(table.cells[role]) > 1 and not is_category:
+            values = column_kinds.typed(table, values, codes, refuse)
+        if values[0].dtype == pl.String:
+            values = interpret(table, role, values)
     if values[0].dtype == pl.String or any(column.dtype.is_float() for column in values):
         refuse(_rounded_ids(values), _ROUNDED)
     if values[0].dtype == pl.String and role != "step":
@@ -125,13 +194,14 @@ def _encode_part(table: RawTable, role: str, columns: tuple[pl.Series, ...]) -> 
     ranks, labels = _ranked(pl.concat(values))
     lookups = np.split(ranks, np.cumsum([len(column) for column in values[:-1]], dtype=int))
     indices = [np.append(to, np.int32(-1))[code] for to, code in zip(lookups, codes, strict=True)]
-    return Coded(indices, [labels])
-
-
-def _as_text(values: pl.Series) -> pl.Series:
-    """Beside text, the float 3.0 is the label 3."""
-    text = values.cast(pl.String)
-    return text.str.replace(r"\.0$", "") if values.dtype.is_float() else text
+    levels = None
+    if is_category:
+        example = np.zeros(len(labels) + 1, np.int64)
+        example[ranks] = np.arange(len(ranks))
+        as_typed = pl.concat(map(as_text, spelled)).gather(example[:-1])
+        levels = labels if labels.dtype == pl.String else as_typed
+    every = np.arange(len(labels), dtype=np.int32)
+    return Coded(indices, [Part(name, labels, every, levels, table.dtypes.get(name) == "bool")])
 
 
 _ROUNDED = (

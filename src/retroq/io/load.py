@@ -19,7 +19,6 @@ from retroq.problems.simulator import Simulator
 
 GYMNASIUM_GAMMA = 0.99
 _NEEDS_A_NAME = "applies only to an env's id or a built-in problem"
-_FILE_ENDINGS = (*SUFFIXES, ".xlsx", ".xls")  # The reader explains why it refuses those.
 _RESULTS = ("run.json", "comparison.json")
 
 
@@ -82,7 +81,7 @@ def model_of(problem: Problem) -> MDP:
 
 def _is_table(source: Any) -> bool:
     if isinstance(source, str):
-        looks_like_file = source.lower().endswith(_FILE_ENDINGS) or source.startswith("minari:")
+        looks_like_file = source.lower().endswith(SUFFIXES) or source.startswith("minari:")
         return looks_like_file or (source not in BUILTIN and _holds_data(source))
     is_frame = hasattr(source, "columns") or hasattr(source, "iterate_episodes")
     return isinstance(source, os.PathLike) or (is_frame and not _is_env(source))
@@ -140,4 +139,9 @@ def _with_gamma(problem: Problem, gamma: float) -> Problem:
         return problem.with_gamma(gamma)
     if isinstance(problem, Simulator):
         raise ValueError(f"this simulator was made with gamma={problem.gamma}, not {gamma}")
+    if getattr(problem, "is_one_step", False):
+        raise ValueError(
+            f"{problem.name} was read with gamma=0, where it does not matter what follows a row. "
+            f"Load it again from its table with gamma={gamma}"
+        )
     return replace(problem, gamma=gamma)

@@ -11,7 +11,7 @@ from retroq.arrays import Ints
 from retroq.checks import discount
 from retroq.io.columns import Columns, Layout
 from retroq.io.writing import replacing, write_csv
-from retroq.problems.labels import Labels
+from retroq.problems.labels import Labels, Tuples
 from retroq.problems.log import LogData
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Log(LogData):
         truncated: Any = None,
         episode: Any = None,
         step: Any = None,
+        propensity: Any = None,
         ends: str | None = None,
         name: str = "log",
     ) -> "Log":
@@ -52,7 +53,8 @@ class Log(LogData):
         gamma = discount(gamma)
         columns = {"state": state, "action": action, "reward": reward, "next_state": next_state}
         flags = {"terminated": terminated, "truncated": truncated, "episode": episode}
-        return cls.of(build_log(read_arrays(columns | flags | {"step": step}), gamma, ends, name))
+        table = read_arrays(columns | flags | {"step": step, "propensity": propensity})
+        return cls.of(build_log(table, gamma, ends, name))
 
     @classmethod
     def from_frame(
@@ -104,6 +106,8 @@ def log_frame(log: LogData) -> "pl.DataFrame":
         *_labelled("next_state", log.states, log.next_state),
         pl.Series("terminated", log.terminated),
     ]
+    if log.propensity is not None:
+        columns.append(pl.Series("propensity", log.propensity.copy()))
     if not log.has_episodes:
         return pl.DataFrame(columns)
     episode = pl.Series("episode", np.cumsum(log.first) - 1)
@@ -115,14 +119,23 @@ def save_log(log: LogData, path: Path) -> None:
         with replacing(path) as draft, open(draft, "wb") as file:
             log_frame(log).write_parquet(file)
     elif path.suffix.lower() == ".csv":
-        write_csv(path, {column.name: column.to_numpy() for column in log_frame(log)})
+        write_csv(path, {column.name: _cells(column) for column in log_frame(log)})
     else:
         raise ValueError(f"a log is saved as .csv or .parquet, not as {path.name}")
+
+
+def _cells(column: "pl.Series") -> Any:
+    """NumPy would turn whole numbers into floats where one is missing."""
+    return column.to_list() if column.has_nulls() else column.to_numpy()
 
 
 def _labelled(role: str, labels: Labels, indices: Ints) -> list["pl.Series"]:
     from retroq.io.cells import split
 
-    parts = split(role, list(labels))
+    if isinstance(labels.values, Tuples):
+        parts = [split(role, part)[0] for part in labels.values.parts]
+        parts = [part.fill_nan(None) if part.dtype.is_float() else part for part in parts]
+    else:
+        parts = split(role, list(labels))
     names = [role] if len(parts) == 1 else [f"{role}_{i}" for i in range(len(parts))]
     return [part.gather(indices).alias(name) for part, name in zip(parts, names, strict=True)]

@@ -11,16 +11,18 @@ from retroq.problems.labels import some
 from retroq.problems.mdp import MDP
 
 
-def is_model(table: RawTable) -> bool:
-    """Beside an episode or truncated column, a probability is that of the logged action."""
-    return "probability" in table and not ("episode" in table or "truncated" in table)
+def is_model(table: RawTable, gamma: float) -> bool:
+    """In what can only be a log, a probability is that of the logged action."""
+    of_a_log = any(role in table for role in ("episode", "truncated", "propensity"))
+    return "probability" in table and not of_a_log and (gamma > 0 or "next_state" in table)
 
 
 def build_model(table: RawTable, gamma: float, name: str) -> MDP:
     if "next_state" not in table:
         raise ValueError(
             f"{table.name} has a probability column, as a model does, but no next_state column. "
-            "Name it with --column next_state=NAME"
+            "Name it with --column next_state=NAME. If this is a log and the probability is that "
+            "of its action, say --column propensity=NAME"
         )
     terminated = table.flags("terminated" if "terminated" in table else "done")
     probability, reward = (numerals.numbers(table, role) for role in ("probability", "reward"))

@@ -8,7 +8,7 @@ import polars as pl
 from retroq.arrays import Array, Bools, Floats
 from retroq.io.table import RawTable
 
-ROLES = ("reward", "probability")
+ROLES = ("reward", "probability", "propensity")
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
 _UNGROUPED = r"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)?({point}\d*)?([eE][+-]?\d+)?"
 _POINT = "^[+-]?" + _UNGROUPED.format(group=",", point=r"\.") + "$"
@@ -63,7 +63,10 @@ def _six_digits(narrow: Array) -> Floats | None:
 
 def decimal_mark(table: RawTable) -> str | None:
     """The mark that the file's numbers show to be its decimal one; None if they do not."""
-    columns = [table.cells[role][0] for role in ROLES if role in table]
+    return mark_of([table.cells[role][0] for role in ROLES if role in table])
+
+
+def mark_of(columns: Sequence[pl.Series]) -> str | None:
     point = comma = False
     for column in columns:
         if column.dtype == pl.String:
@@ -87,21 +90,28 @@ def _plain(table: RawTable, column: pl.Series) -> Floats | None:
 
 
 def _typed(table: RawTable, column: pl.Series) -> Floats:
-    text = bare(column)
-    as_point = _value(text, _POINT, ",", ".")
-    as_comma = _value(text, _COMMA, ".", ",")
     mark = decimal_mark(table)
-    values = as_comma if mark == "," else as_point
+    values = formatted(column, mark or ".")
     if mark is None:
-        unsure = np.isfinite(as_point) & np.isfinite(as_comma) & (as_point != as_comma)
+        as_comma = formatted(column, ",")
+        unsure = np.isfinite(values) & np.isfinite(as_comma) & (values != as_comma)
         if table.separator != ";":
-            unsure &= text.str.contains(",", literal=True).fill_null(False).to_numpy()
+            unsure &= column.str.contains(",", literal=True).fill_null(False).to_numpy()
         advice = "Save the numbers without thousands separators, and with a decimal point"
         table.refuse(unsure, column, f"{{}} could have decimals or thousands. {advice}")
-        commas = np.isnan(as_point) & np.isfinite(as_comma)
+        commas = np.isnan(values) & np.isfinite(as_comma)
         table.refuse(commas, column, "{} has a decimal comma, but other numbers have a point")
-    percent = column.str.contains(r"%\s*$").fill_null(False).to_numpy()
-    return np.where(percent, values / 100, values)
+    return values
+
+
+def formatted(column: pl.Series, mark: str) -> Floats:
+    """Text such as $1,250.75, (3) and 25% as numbers with this decimal mark. Any other is NaN."""
+    pattern, group = (_COMMA, ".") if mark == "," else (_POINT, ",")
+    text = bare(column)
+    digits = text.str.replace_all(group, "", literal=True).str.replace(mark, ".", literal=True)
+    fits = text.str.contains(pattern).fill_null(False).to_numpy()
+    values = np.where(fits, digits.cast(pl.Float64, strict=False).to_numpy(), np.nan)
+    return np.where(column.str.contains(r"%\s*$").fill_null(False), values / 100, values)
 
 
 def bare(column: pl.Series) -> pl.Series:
@@ -111,9 +121,3 @@ def bare(column: pl.Series) -> pl.Series:
     text = text.str.replace(r"^\(\s*(.*?)\s*\)$|^(.*\d)-$", "-$1$2")
     spaced = text.str.contains(r"^[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d*)?$").fill_null(False)
     return text.str.replace_all(r"[\s'’]", "").zip_with(spaced, text)
-
-
-def _value(text: pl.Series, pattern: str, group: str, point: str) -> Floats:
-    digits = text.str.replace_all(group, "", literal=True).str.replace(point, ".", literal=True)
-    fits = text.str.contains(pattern).fill_null(False).to_numpy()
-    return np.where(fits, digits.cast(pl.Float64, strict=False).to_numpy(), np.nan)

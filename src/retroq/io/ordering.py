@@ -41,6 +41,15 @@ def sort_by_time(rows: Rows) -> list[Times]:
     return []
 
 
+def calendar(rows: Rows) -> list[Times]:
+    """The column that dates every row in only one way, if any, where the order needs none."""
+    table = rows.table
+    columns = table.cells.get("step") or table.cells.get("clock", [])
+    found = [ways[0] for ways in map(readings, columns) if len(ways) == 1]
+    found = found if "step" in table else list(filter(_is_time, _combined(found)))
+    return [times for times in found if times.rank.min() >= 0][:1]
+
+
 def _needs_no_clock(rows: Rows) -> bool:
     """Whether next states and flags already prove the order, so that no date need be parsed."""
     table = rows.table
@@ -184,7 +193,7 @@ def _unwrapped(rows: Rows, times: Times, numeric: bool) -> Times | None:
     return replace(times, rank=rank.astype(np.int32), values=values, common_origin=bool(aligned))
 
 
-def _order(rows: Rows, times: Times) -> tuple[Ints, Bools]:
+def order_by_time(rows: Rows, times: Times) -> tuple[Ints, Bools]:
     """The rows by episode and time, and whether each then has the time of the one before."""
     keys = rows.episode.astype(np.int64) * len(times.values) + rows.gather(times.rank)
     order, ordered = sort_stably(keys)
@@ -200,9 +209,7 @@ def _conflicts(rows: Rows, order: Ints, tied: Bools) -> Bools:
 def _apply(rows: Rows, times: Times, order: Ints, tied: Bools) -> None:
     if (np.diff(order[~tied]) < 0).any():
         rows.table.notes.append(f"Each episode's rows were sorted by {times.name!r}.")
-    last = rows.last
-    rows.take(order)
-    rows.last = last
+    rows.sort(order)
     if tied.any():
         rows.table.notes.append(
             f"Left out {rows.describe(tied)}: each is a copy of another row with the same episode "
@@ -236,7 +243,7 @@ def _sort_by_step(rows: Rows, step: Times) -> bool:
         return False
     if _only_clocks_go_back(rows, step):
         return False
-    order, tied = _order(rows, step)
+    order, tied = order_by_time(rows, step)
     if (conflicts := _conflicts(rows, order, tied)).any():
         # An id may serve one episode after another, each counted from the same first step.
         back = np.flatnonzero(_changes(rows, step) <= 0)
@@ -269,7 +276,7 @@ def _sort_by_clock(rows: Rows, times: Times) -> bool:
             return False
     elif falls and not _plain_name(times.name):
         return False
-    order, tied = _order(rows, times)
+    order, tied = order_by_time(rows, times)
     regular = times.period(times.intervals(rows.origin[order], rows.last)) is not None
     if (conflicts := _conflicts(rows, order, tied)).any():
         # A date may hold several steps. If most hold one, at even intervals, the rest conflict.

@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from retroq.checks import discount
-from retroq.io.columns import Columns, Layout
+from retroq.io.columns import Columns, Layout, MissingRoles
 from retroq.io.log import Log
 from retroq.io.npz import read_npz
 from retroq.problems.mdp import MDP
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from retroq.io.table import RawTable
 
-SUFFIXES = (".gz", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".npz")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SUFFIXES = (".gz", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".npz", *_WORKBOOKS)
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 def read(
@@ -39,37 +43,76 @@ def read(
         _refuse_options("a Minari data set", columns=columns, episode=episode)
         return Log.from_minari(source, gamma=gamma)
     if not isinstance(source, str | os.PathLike):
-        from retroq.io.frames import read_frame
-
-        gamma = discount(gamma)
-        return _build(read_frame(source, layout), gamma, ends, "frame")
+        return _build(table_of(source, layout, gamma, ends), discount(gamma), ends, "frame")
     if not os.fspath(source):
         raise ValueError("the path is empty")
     path = Path(source).expanduser()
     name, whole = _stem(path.absolute()), str(path.absolute())
     with _opening(path):
-        if _signature(path) == b"PK\x03\x04" or path.suffix.lower() == ".npz":
+        if _format(path) == "npz":
             _refuse_options("an NPZ file", columns=columns, ends=ends, episode=episode)
             return replace(read_npz(path, gamma, name), path=whole)
-    gamma = discount(gamma)
-    return replace(_build(read_table(path, layout), gamma, ends, name), path=whole)
+    table = table_of(source, layout, gamma, ends)
+    return replace(_build(table, discount(gamma), ends, name), path=whole)
+
+
+def table_of(source: Any, layout: Layout, gamma: float | None, ends: str | None) -> "RawTable":
+    """The table in a file or frame. If roles are missing, the error proposes a command."""
+    from retroq.io.frames import as_frame, read_frame
+    from retroq.io.proposal import proposal
+
+    gamma = None if gamma is None else discount(gamma)
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    try:
+        return read_table(path, layout) if path else read_frame(source, layout)
+    except MissingRoles as error:
+        advice = ""
+        with suppress(ValueError):
+            head = read_whole(path, layout, True)[0] if path else as_frame(source.head(100_000))
+            advice = proposal(path and os.fspath(source), head, layout, error.found, gamma, ends)
+        raise ValueError(f"{error}{advice}") from None
 
 
 def read_table(path: Path, layout: Layout) -> "RawTable":
-    """A Parquet or text file, told apart by their first bytes, or a folder of Parquet parts."""
+    """The columns that play a role, in a file or in a folder of Parquet parts."""
     from retroq.io.delimited import read_delimited
     from retroq.io.frames import read_parquet
+    from retroq.io.workbooks import read_workbook
 
     with _opening(path):
-        is_parquet = path.is_dir() or _signature(path) == b"PAR1"
-        return (read_parquet if is_parquet else read_delimited)(path, layout)
+        readers = {"parquet": read_parquet, "workbook": read_workbook}
+        return readers.get(_format(path), read_delimited)(path, layout)
+
+
+def read_whole(path: Path, layout: Layout, head: bool = False) -> tuple["pl.DataFrame", "RawTable"]:
+    """All columns as they are, and a table with no cells yet, which can name their rows.
+
+    The layout only helps to find the header. With `head`, the first rows are enough.
+    """
+    from retroq.io.delimited import whole_delimited
+    from retroq.io.frames import whole_parquet
+    from retroq.io.workbooks import whole_workbook
+
+    with _opening(path):
+        readers = {"parquet": whole_parquet, "workbook": whole_workbook}
+        return readers.get(_format(path), whole_delimited)(path, layout, head)
+
+
+def _format(path: Path) -> str:
+    """By the first bytes. Workbooks and NPZ files are both ZIP archives, and differ by name."""
+    signature, suffix = _signature(path), path.suffix.lower()
+    if suffix == ".npz" or (signature == _ZIP and suffix not in _WORKBOOKS):
+        return "npz"
+    if signature in (_ZIP, _OLD_EXCEL):
+        return "workbook"
+    return "parquet" if path.is_dir() or signature == b"PAR1" else "text"
 
 
 def _build(table: "RawTable", gamma: float, ends: str | None, name: str) -> MDP | Log:
     from retroq.io.models import build_model, is_model
     from retroq.io.transitions import build_log
 
-    if is_model(table):
+    if is_model(table, gamma):
         _refuse_options(f"{table.name}, a model since it has a probability column", ends=ends)
         return build_model(table, gamma, name)
     return Log.of(build_log(table, gamma, ends, name))

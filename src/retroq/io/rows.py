@@ -75,6 +75,12 @@ class Rows:
             setattr(self, field.name, np.zeros(len(origin), bool) if unset else column[chosen])
         self.origin, self.moved = origin, True
 
+    def sort(self, order: Ints) -> None:
+        """Put the rows of each episode in another order."""
+        last = self.last
+        self.take(order)
+        self.last = last
+
     def drop(self, unwanted: Bools) -> None:
         """Leave rows out. Each episode's last remaining row becomes its last."""
         ends = np.flatnonzero(self.last)

@@ -22,13 +22,15 @@ class RawTable:
     cells: dict[str, list[pl.Series]]
     """Each role's columns, under the user's names. They hold numbers, flags or text."""
     lines: Ints | None = None
-    """Each row's line in a text file. The rows of other sources are counted from 0."""
+    """Each row's line in a text file, or its row in a sheet. The rows of other sources are counted from 0."""
     separator: str = ""
     notes: list[str] = field(default_factory=list)
     negated: bool = False
     """Whether the reward's column holds costs."""
     declared: set[str] = field(default_factory=set)
     """The columns whose type lists their labels, so that none of those is a typing error."""
+    dtypes: dict[str, str] = field(default_factory=dict)
+    """The columns whose own type was bool or category, which their cells no longer show."""
 
     def __len__(self) -> int:
         return len(self.cells["state"][0])
@@ -37,7 +39,9 @@ class RawTable:
         return role in self.cells
 
     def place(self, row: int) -> str:
-        return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+        if self.lines is None:
+            return f"row {row}"
+        return f"{'line' if self.separator else 'row'} {self.lines[row]}"
 
     def refuse(self, bad: Bools, column: pl.Series, problem: str) -> None:
         """Raise for the first bad row, if there is one. `{}` in `problem` stands for its cell."""
@@ -59,8 +63,7 @@ class RawTable:
         if column.dtype == pl.Boolean:
             return column.fill_null(False).to_numpy(writable=True)
         codes, values = factor(column)
-        words = values.cast(pl.String).str.strip_chars().str.to_lowercase()
-        words = words.str.replace(r"^([01])[.,]0+$", "$1")
+        words = _flag_words(values)
         yes, no = (words.is_in(spellings).to_numpy() for spellings in (_TRUE, _FALSE))
         if not (yes | no).all():
             self.refuse(np.append(~(yes | no), False)[codes], column, "{} is not true or false")
@@ -69,6 +72,15 @@ class RawTable:
     def note_layout(self, layout: Layout, header: Sequence[str], roles: Roles) -> None:
         self.notes += layout.notes(header, roles)
         self.negated = "reward" in roles and layout.negates(header[roles["reward"][0]])
+
+
+def are_flags(column: pl.Series) -> bool:
+    return _flag_words(column.unique()).is_in(_TRUE + _FALSE).all()
+
+
+def _flag_words(values: pl.Series) -> pl.Series:
+    words = values.cast(pl.String).str.strip_chars().str.to_lowercase()
+    return words.str.replace(r"^([01])[.,]0+$", "$1")
 
 
 def path_of(part: pl.Series) -> str:
@@ -103,6 +115,8 @@ def factor(column: pl.Series) -> tuple[Ints, pl.Series]:
 
 def distinct(values: Ints) -> tuple[Ints, Ints]:
     """The sorted distinct values, and each value's index among them."""
+    if (values[1:100] > values[:-1][:99]).all() and (values[1:] > values[:-1]).all():
+        return values, np.arange(len(values), dtype=np.int32)
     if values.dtype.kind == "i" and len(values):
         low, high = int(values.min()), int(values.max())
         if high - low <= 2 * len(values):  # Dense enough to count instead of sorting.

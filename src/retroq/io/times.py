@@ -25,6 +25,10 @@ _CLOCK = (
     r"^(?<date>.*?)[t,\s]*(?<time>\d\d?:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?<half>[ap]m)?\s*"
     r"(?<zone>[a-z]{1,4})?\s*(?:(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?$"
 )
+_WHOLE_DATE = (
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|(\d\d?[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9} \d\d?)[-/., ]+"
+    r"\d{4})($|[T, ]+\d\d?:)"
+)
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
 _ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 
@@ -115,6 +119,23 @@ def readings(column: pl.Series) -> list[Times]:
     return [Times.of(column.name, codes, values, cycle if 0 <= low <= high <= cycle else 0)]
 
 
+def dates(text: pl.Series) -> pl.Series:
+    """The day in UTC of each cell that is a whole date with only one reading, and else null."""
+    iso = text.str.extract(r"^(\d{4}-\d\d-\d\d)(?:$|[T ]\d\d?:[\d:.]+Z?$)")
+    days = iso.str.to_date("%Y-%m-%d", strict=False)
+    if (others := (iso.is_null() & text.str.contains(_WHOLE_DATE)).arg_true()).len():
+        found = [times for times, _ in _calendar(text.gather(others).str.to_lowercase())]
+        if found and all(times.equals(found[0]) for times in found):
+            return days.scatter(others, found[0].cast(pl.Datetime("us")).dt.date())
+    return days
+
+
+def instants(text: pl.Series) -> pl.Series | None:
+    """The cells as times in UTC, if all are ISO text of one form."""
+    found = _parsed(text, _ISO) if text.str.contains(r"^\d{4}-").all() else []
+    return found[0].cast(pl.Datetime("us")) if found else None
+
+
 def _whole(found: pl.Series, text: pl.Series) -> bool:
     return found.null_count() == text.null_count()
 
@@ -146,8 +167,8 @@ def _parsed(text: pl.Series, formats: tuple[str, ...]) -> list[pl.Series]:
 
 def _calendar(text: pl.Series) -> list[tuple[pl.Series, float]]:
     """Each reading of dates and times, with its cycle."""
-    if text.str.contains(r"^\d{4}-").all() and (iso := _parsed(text.str.to_uppercase(), _ISO)):
-        return [(iso[0], 0)]
+    if (iso := instants(text.str.to_uppercase())) is not None:
+        return [(iso.to_physical(), 0)]
     parts = text.str.extract_groups(_CLOCK).struct.unnest()
     if (clock := _time_of_day(parts)) is None:
         return []

@@ -1,22 +1,81 @@
 """From a table to a `LogData`: parse the cells, form episodes, and settle how each one ends."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from retroq.arrays import Floats
 from retroq.checks import choice
 from retroq.io import censoring, data_checks, episodes, numerals
 from retroq.io.columns import listing
 from retroq.io.labels import Coded, encode
+from retroq.io.ordering import calendar
 from retroq.io.rows import Rows
 from retroq.io.table import RawTable
+from retroq.io.times import Times
+from retroq.problems.columns import Column, Naming
 from retroq.problems.log import LogData
+from retroq.reports.commands import shell_join
 
 
 def build_log(table: RawTable, gamma: float, ends: str | None, name: str = "log") -> LogData:
     ends = _checked(ends)
     _set_aside_unused(table)
     rows, states, actions = _parse(table)
-    times = episodes.group(rows)
-    data_checks.check_copies(rows, timed=bool(times))
+    propensity, naming = _propensity(rows), _naming(table)
+    if gamma == 0 and "next_state" not in table:
+        times, has_episodes, is_one_step = episodes.group_decisions(rows), True, True
+        _fold_final_states(rows)
+        _end_without_next_state(rows)
+    else:
+        times = _chain(rows, states, gamma)
+        marked = "terminated" in table or "done" in table
+        is_one_step = gamma == 0 and (not (marked or ends) or _end_without_next_state(rows))
+        if is_one_step:
+            _end_without_next_state(rows)
+        elif not marked:
+            censoring.decide_ends(rows, states, times, ends)
+        elif ends is not None:
+            table.notes.append("--ends is not used: the log has a column that marks terminations.")
+        has_episodes = episodes.form_episodes(rows, times)
+        censoring.drop_censored(rows, times)
+        times = [column for column in times if column.common_origin] if times else calendar(rows)
+    clock = next((column for column in times if column.dated), times[0] if times else None)
+    table.cells.clear()  # The cells take as much memory as the columns that are made next.
+    states = states.compacted([rows.state, rows.next_state])
+    actions = actions.compacted([rows.action])
+    columns = tuple(part.column() for part in states.parts)
+    return LogData(
+        state=states.codes[0],
+        action=actions.codes[0],
+        reward=rows.reward,
+        next_state=states.codes[1],
+        terminated=rows.terminated,
+        last=rows.last,
+        states=states.labels("state", columns),
+        actions=actions.labels("action"),
+        gamma=gamma,
+        observations=states.observations(),
+        name=name,
+        notes=(*table.notes, *_about(columns)),
+        has_episodes=has_episodes,
+        columns=columns,
+        propensity=None if propensity is None else rows.gather(propensity),
+        time=None if clock is None else clock.values[rows.gather(clock.rank)],
+        naming=naming if clock is None else replace(naming, time=clock.name),
+        is_one_step=is_one_step,
+    )
+
+
+def _chain(rows: Rows, states: Coded, gamma: float) -> list[Times]:
+    """Form episodes, in which each row leads to the next. Returns the columns that count steps."""
+    table, times = rows.table, episodes.group(rows)
+    if gamma > 0:
+        data_checks.check_copies(rows, timed=bool(times))
+    if "next_state" in table and all(part.index[0] < 0 for part in states.parts):
+        # The first state lacks every part, so as a next state it looks like none.
+        blank = (rows.next_state < 0) & (np.roll(rows.state, -1) == 0) & ~rows.last
+        rows.next_state = np.where(blank & ~rows.terminated, np.int32(0), rows.next_state)
     episodes.mark_ends(rows, times)
     episodes.refuse_unnamed_episodes(rows)
     if "next_state" not in table:
@@ -25,29 +84,48 @@ def build_log(table: RawTable, gamma: float, ends: str | None, name: str = "log"
         if "episode" not in table and not times:
             table.notes.append("With no episode column, only a flag ends an episode.")
     _fold_final_states(rows)
-    if "terminated" not in table and "done" not in table:
-        censoring.decide_ends(rows, states, times, ends)
-    elif ends is not None:
-        table.notes.append("--ends is not used: the log has a column that marks terminations.")
-    has_episodes = episodes.form_episodes(rows, times)
-    censoring.drop_censored(rows, times)
-    states = states.compacted([rows.state, rows.next_state])
-    actions = actions.compacted([rows.action])
-    return LogData(
-        state=states.codes[0],
-        action=actions.codes[0],
-        reward=rows.reward,
-        next_state=states.codes[1],
-        terminated=rows.terminated,
-        last=rows.last,
-        states=states.labels("state"),
-        actions=actions.labels("action"),
-        gamma=gamma,
-        observations=states.observations(),
-        name=name,
-        notes=tuple(table.notes),
-        has_episodes=has_episodes,
+    return times
+
+
+def _end_without_next_state(rows: Rows) -> bool:
+    """At γ = 0, a row with no next state may as well terminate. Returns whether any now does."""
+    empty = rows.next_state < 0
+    changed = bool((empty & ~rows.terminated).any())
+    rows.next_state = np.where(empty, rows.state, rows.next_state)
+    rows.terminated |= empty
+    rows.last |= empty
+    return changed
+
+
+def _propensity(rows: Rows) -> Floats | None:
+    if "propensity" not in (table := rows.table):
+        return None
+    values = numerals.numbers(table, "propensity", optional=rows.action < 0)
+    table.refuse(
+        ((values <= 0) | (values > 1)) & (rows.action >= 0),
+        table.cells["propensity"][0],
+        "a propensity is the probability of the logged action, above 0 and at most 1, not {}. If "
+        "this column is something else, say --column propensity=",
     )
+    return values
+
+
+def _naming(table: RawTable) -> Naming:
+    names = {role: [column.name for column in columns] for role, columns in table.cells.items()}
+    roles = {"action": "action", "reward": "reward", "unit": "episode", "time": "step"}
+    given = {field: " and ".join(names[role]) for field, role in roles.items() if role in names}
+    return Naming(tuple(names["state"]), is_cost=table.negated, **given)
+
+
+def _about(columns: tuple[Column, ...]) -> list[str]:
+    """Notes on what a user may not expect of the columns of a state."""
+    holes = [column.name for column in columns if column.missing.any()]
+    notes = [f"Some cells are missing in {listing(holes, 8)}."] if holes else []
+    return notes + [
+        f"{column.name!r} is read as text, with {len(column.levels):,} categories."
+        for column in columns
+        if len(columns) > 1 and len(column.levels) > 100
+    ]
 
 
 def _checked(ends: str | None) -> str | None:
@@ -58,12 +136,17 @@ def _checked(ends: str | None) -> str | None:
 
 def _set_aside_unused(table: RawTable) -> None:
     """An empty column of flags says nothing, and must not pass for "no episode terminates"."""
-    for role in ("terminated", "truncated", "done"):
+    for role in ("terminated", "truncated", "done", "propensity"):
         if role in table and (column := table.cells[role][0]).null_count() == len(table):
             table.notes.append(f"The column {column.name!r} is empty, and is not used.")
             del table.cells[role]
     for column in table.cells.pop("probability", []):
-        table.notes.append(f"This is read as a log, so the column {column.name!r} is not used.")
+        flag = shell_join([f"propensity={column.name}"])
+        advice = f" If it is the probability of the logged action, say --column {flag}."
+        table.notes.append(
+            f"This is read as a log, so the column {column.name!r} is not used."
+            + advice * ("propensity" not in table)
+        )
 
 
 def _parse(table: RawTable) -> tuple[Rows, Coded, Coded]:
@@ -76,7 +159,7 @@ def _parse(table: RawTable) -> tuple[Rows, Coded, Coded]:
     actions = encode(table, "action")
     reward = numerals.numbers(table, "reward", optional=actions.codes[0] < 0)
     roles = [role for role in ("state", "next_state") if role in table]
-    states = encode(table, *roles, unused=terminated)
+    states = encode(table, *roles, unused=terminated, holes=True)
     table.refuse(states.codes[0] < 0, table.cells["state"][0], "the state is missing")
     data_checks.check_actions(table, len(states), actions)
     rows = Rows(

@@ -18,6 +18,8 @@ class Column:
     values: Array
     """Floats with NaN where missing, or for text, indices into `levels` with -1 where missing."""
     levels: Sequence[str] = ()
+    dtype: str = "float"
+    """What a number was in the user's table: float, int or bool."""
 
     def take(self, states: Ints | slice) -> "Column":
         return replace(self, values=self.values[states])

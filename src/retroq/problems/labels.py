@@ -1,8 +1,9 @@
 """The user's own names for states and actions."""
 
 import ast
+import operator
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -10,10 +11,35 @@ from typing import Any
 
 import numpy as np
 
+from retroq.arrays import Array
+
 VECTOR_START = r"^\s*(?:[\[({]|(?:np\.)?array\(|tensor\()"
 """How the text of a list, tuple, array or dict begins."""
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|, *dtype=[^)]*|[\w.+-]+\(?|\S""")
 _JSON_WORDS = {"true": "True", "false": "False", "null": "None", "nan": "None", "NaN": "None"}
+
+
+class Tuples(Sequence[Any]):
+    """The rows of some arrays, each made into a tuple only when it is read. NaN is None."""
+
+    def __init__(self, parts: Sequence[Array]) -> None:
+        self.parts = parts
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self), 10_000):
+            yield from self[start : start + 10_000]
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, slice):
+            return tuple(
+                cell if (cell := part.item(index)) == cell else None for part in self.parts
+            )
+        cut = (part[index] for part in self.parts)
+        cells = (np.where(np.isnan(x), None, x) if x.dtype.kind == "f" else x for x in cut)
+        return list(zip(*(part.tolist() for part in cells), strict=True))
 
 
 class Labels:
@@ -24,7 +50,7 @@ class Labels:
 
     def __init__(self, labels: Iterable[Any], kind: str = "label") -> None:
         self.kind = kind
-        self.values: range | list[Any]
+        self.values: range | list[Any] | Tuples
         if isinstance(labels, Labels):
             self.values, self.paths = labels.values, labels.paths
         elif isinstance(labels, range):
@@ -42,9 +68,9 @@ class Labels:
         return self.values[index]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Labels) and (
-            self.values == other.values or list(self.values) == list(other.values)
-        )
+        if not isinstance(other, Labels) or len(self) != len(other):
+            return False
+        return self.values == other.values or all(map(operator.eq, self, other))
 
     def __repr__(self) -> str:
         shown = ", ".join(map(repr, self.values[:5]))
@@ -106,7 +132,7 @@ class Labels:
         values = self.values
         if isinstance(values, range):
             return {"range": [values.start, values.stop, values.step]}
-        return {"paths": self.paths, "values": values} if self.paths else values
+        return {"paths": self.paths, "values": list(values)} if self.paths else list(values)
 
     @classmethod
     def from_json(cls, data: Any, kind: str = "label") -> "Labels":

@@ -27,7 +27,7 @@ class LogData:
     actions: Labels
     gamma: float
     observations: Floats | None = None
-    """(S, k): the numbers behind each state, where the state columns are numeric."""
+    """(S, k): the numbers behind each state, where its labels are numbers and none is missing."""
     name: str = "log"
     notes: tuple[str, ...] = ()
     """What the reader assumed or left out, as sentences for the user."""
@@ -44,6 +44,8 @@ class LogData:
     time: Floats | None = None
     """When each row happened, on a calendar that all episodes share."""
     naming: Naming = field(default_factory=Naming)
+    is_one_step: bool = False
+    """Whether it was read at γ = 0 without settling what follows each row, as any other γ needs."""
 
     def __repr__(self) -> str:
         counts = len(self), int(self.last.sum()), self.n_states, self.n_actions

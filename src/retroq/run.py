@@ -9,7 +9,7 @@ from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evaluator import Findings
 from retroq.evaluation.gain import Gain
-from retroq.functions.learned import Learned, choose
+from retroq.functions.learned import Learned
 from retroq.learning.history import History
 from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
@@ -115,7 +115,3 @@ class RunData:
     @property
     def notes(self) -> tuple[str, ...]:
         return self.findings.notes
-
-    def act(self, observation: Any, mask: Any = None) -> Any:
-        """The greedy action, in the problem's own labels, among those that `mask` allows."""
-        return self.actions[choose(self.problem, self.learned, observation, mask)]

@@ -12,6 +12,7 @@ import numpy as np
 from retroq.api.matching import is_action, matched, name_of
 from retroq.api.provenance import learned_again, share_seen
 from retroq.api.run import Run, load_run
+from retroq.api.scoring import action_of
 from retroq.arrays import Floats
 from retroq.checks import count, given, refuse
 from retroq.evaluation.certificate import CertificateRequest
@@ -21,7 +22,7 @@ from retroq.evaluation.generalising import is_tabular
 from retroq.exact.evaluate import moot_states
 from retroq.exact.solve import Solution
 from retroq.exact.system import System
-from retroq.functions.learned import Learned, choose
+from retroq.functions.learned import Learned
 from retroq.io.folders import inputs_of
 from retroq.io.load import load, source_of
 from retroq.problems.env import LiveEnv
@@ -137,7 +138,7 @@ def _on_model(mdp: MDP, own: _Given, other: _Given | None) -> Findings:
     evaluator, policy = Evaluator(mdp), own.completed()
     findings = Evaluation(evaluator, policy, notes)
     findings.value = evaluator.value(policy.table)  # A policy that does not fit is refused now.
-    findings.gain = other and evaluator.gain(policy, other.completed())
+    findings.gain = evaluator.gain(policy, other.completed() if other else None)
     return findings
 
 
@@ -170,7 +171,7 @@ def _actor(
     if same_actions and (
         policy.learned.function if chances is None else policy.states == problem.states
     ):
-        return partial(choose, policy.problem, policy.learned)
+        return partial(action_of, policy)
     if chances is None:
         raise ValueError(
             f"{problem.name} has continuous states, so it needs a run that was learned with "

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from retroq.api.run import Run
+from retroq.api.scoring import called_on_states, column_policy
 from retroq.arrays import Floats
 from retroq.problems.labels import Labels, amount, brief, plain, some
 from retroq.problems.log import LogData
@@ -31,7 +32,7 @@ def matched(policy: Any, problem: Problem, columns: Mapping[str, Any] | None = N
     """
     states, actions = problem.states, problem.actions
     assert states is not None
-    if isinstance(policy, Run) and _generalises_to(policy, problem):
+    if isinstance(policy, Run) and column_policy(policy) and isinstance(problem, LogData):
         policy = policy.predict
     elif isinstance(policy, Run):
         policy = _choices(policy, problem)
@@ -68,19 +69,11 @@ def name_of(policy: Any) -> str:
     return "the other policy" if name.startswith("<") else name
 
 
-def _generalises_to(run: Run, problem: Problem) -> bool:
-    return getattr(run.learned.function, "kind", "") == "column_policy" and isinstance(
-        problem, LogData
-    )
-
-
 def _of_function(policy: Any, problem: Problem) -> Matched:
     """Of one action, or of a function from a frame of states to their actions."""
     states, actions = problem.states, problem.actions
     assert states is not None
     if callable(policy):
-        from retroq.api.scoring import called_on_states
-
         codes, chosen = called_on_states(policy, problem)
     elif actions.find(policy) is None:
         raise ValueError(

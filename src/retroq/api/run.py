@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from retroq.api import scoring
+from retroq.arrays import Array
 from retroq.io.folders import LOG, RUN_FILES, OutputFolder
 from retroq.io.log import Log
 from retroq.io.runs import read_run, write_run
@@ -21,6 +23,14 @@ class Run(RunData):
         if (log := self.history.log) is None:
             raise ValueError("this run kept no log: learn with record=True (--record)")
         return Log.of(log)
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The policy's action, in the problem's own labels, among those that `mask` allows."""
+        return self.actions[scoring.action_of(self, observation, mask)]
+
+    def predict(self, rows: Any) -> Array:
+        """An action for each row of a frame, by column name, or of an array."""
+        return scoring.predict(self, rows)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the run to a folder, which must not hold a result unless `overwrite` is set."""

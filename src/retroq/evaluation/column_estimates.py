@@ -108,8 +108,8 @@ class ColumnEstimate:
 
 _LITTLE = 0.05
 _SEEN = (
-    "The policy was learned from rows of this log, which would overstate its value. Use the gain that "
-    "`learn` gave, or assess it on other rows."
+    "The policy was learned from rows of this log, which would overstate its value. Use the "
+    "gain that `learn` gave, or assess it on other rows."
 )
 
 

@@ -30,6 +30,10 @@ class ColumnPolicy:
     kind = "column_policy"
     weights = None
 
+    def __call__(self, observation: Sequence[Column]) -> Floats:
+        """(actions, states): Q, whether supported or not."""
+        return self.q(observation)
+
     def values(self, columns: Sequence[Column]) -> Floats:
         """(actions, states): Q, with -inf for an action that the log seldom took in such states."""
         return np.where(self.behaviour.supports(columns), self.q(columns), -np.inf)

@@ -56,8 +56,10 @@ def choose(problem: ProblemInfo, learned: Learned, observation: Any, mask: Any =
             raise ValueError(f"there is no action to recommend in state {observation!r}")
         if mask is None or (np.shape(mask) == values.shape and mask[action]):
             return action
-    if mask is None:
-        return int(values.argmax())
+    return int(values.argmax()) if mask is None else best_allowed(values, mask)
+
+
+def best_allowed(values: Floats, mask: Any) -> int:
     if np.shape(mask) != values.shape or not len(allowed := np.flatnonzero(mask)):
         raise ValueError(f"mask must allow one of the {len(values)} actions, not be {mask!r}")
     return int(allowed[values[allowed].argmax()])

@@ -21,8 +21,9 @@ Predictor = Callable[[Ints, Bools, Floats], Floats]
 _MOST_ROWS = 150_000
 _Z = 3.9
 """There are up to 90 tests, so a sound log fails one in under 1% of cases."""
-_NEGLIGIBLE = 0.012
-"""Of the residuals' standard deviation."""
+_NEGLIGIBLE, _APPROXIMATION, _PLAIN = 0.012, 0.05, 0.2
+"""Effects, in residual standard deviations: too small to matter, as large as a regression's own
+errors often make, and too large to be those."""
 _LAGS, _DECAY, _ACTIONS = 6, 0.7, 3
 
 
@@ -32,28 +33,27 @@ def check_state(
     behaviour: Floats,
     predictor: Predictor,
     weights: Floats | None = None,
+    finer: Predictor | None = None,
 ) -> list[Check]:
     """`v` is any fair guess at the values of the states, and `behaviour` is (S, A) chances.
 
-    `weights` undo a logged propensity. Without them, it is tested like the rest.
+    `weights` undo a logged propensity. Without them, it is tested like the rest. If `predictor`
+    only approximates, what it misses looks like history, so an alarm must outlast `finer` too.
     """
     rows, units = some_units(log, _MOST_ROWS)
     reward, weight = log.reward[rows], 1.0 if weights is None else weights[rows]
-    targets = np.array(
-        [reward + log.gamma * v[log.next_state[rows]] * ~log.terminated[rows], reward]
-    )
-    scale, group = float(targets[0].std()), units % 3
-    is_sequential = log.gamma > 0 and not log.terminated.all()
+    target = reward + log.gamma * v[log.next_state[rows]] * ~log.terminated[rows]
+    is_sequential, group = log.gamma > 0 and not log.terminated.all(), units % 3
 
-    def cleared(values: Floats, offset: int) -> Floats:
+    def cleared(values: Floats, offset: int, predict: Predictor = predictor) -> Floats:
         """Each side is predicted from other episodes, or fitting would itself relate the two."""
         values, left = values - values.mean(axis=1, keepdims=True), np.zeros_like(values)
         for k in range(3):
-            predicted = predictor(rows, group == (k + offset) % 3, values)
+            predicted = predict(rows, group == (k + offset) % 3, values)
             np.copyto(left, values - predicted, where=(group == k) & ~np.isnan(predicted))
         return left
 
-    residuals = cleared(targets[: 1 + is_sequential], 1)
+    residuals = cleared(np.array([target, reward][: 1 + is_sequential]), 1)
     common = np.argsort(-np.bincount(log.action[rows]), kind="stable")[:_ACTIONS]
     taken = log.action[rows] == common[:, None]
     suspects = _history(log, rows, units, taken, v, residuals) if is_sequential else {}
@@ -63,25 +63,43 @@ def check_state(
         suspects["propensity"] = [np.log(log.propensity[rows])]
     if not suspects:
         return []
-    names = [name for name, found in suspects.items() for _ in found]
+    names = np.array([name for name, found in suspects.items() for _ in found])
     covariates = cleared(np.array([x for found in suspects.values() for x in found], float), 2)
     # With one decision a row, a trend that all actions share cancels in their comparison.
     contrasts = [np.ones(len(rows))] * (is_sequential or "propensity" in suspects)
     contrasts += list(taken - behaviour[log.state[rows]][:, common].T)[: log.n_actions - 1]
-    noise, worst = float(residuals[0].std()), dict.fromkeys(suspects, 0.0)
-    least = max(_NEGLIGIBLE, 1.5 / math.sqrt(len(rows))) * noise + 1e-6 * scale
+    noise = float(residuals[0].std()) + 1e-4 * float(target.std())
+    least = np.full((len(residuals), len(names)), max(_NEGLIGIBLE, 1.5 / math.sqrt(len(rows))))
+    if finer:
+        least[0, names == "earlier outcomes"] = _APPROXIMATION
+    z, sizes = _covariances(covariates, contrasts, residuals * weight, units, least * noise)
+    if finer and z.max() > _Z and sizes.max() < _PLAIN * noise:
+        alarms = np.argsort(-z)[: min(np.count_nonzero(z > _Z), 4)]
+        covariates[alarms] = cleared(covariates[alarms], 2, finer)
+        residuals = cleared(residuals, 1, finer)
+        z = np.minimum(
+            z, _covariances(covariates, contrasts, residuals * weight, units, least * noise)[0]
+        )
+    worst = {name: float(z[names == name].max()) for name in suspects}
+    return [_verdict(log, name, worst[name]) for name in sorted(worst, key=lambda x: -worst[x])]
+
+
+def _covariances(
+    covariates: Floats, contrasts: list[Floats], residuals: Floats, units: Ints, least: Floats
+) -> tuple[Floats, Floats]:
+    """For each covariate: its largest z-score among effects above `least`, and its largest effect."""
     starts = np.flatnonzero(np.diff(units, prepend=-1))
+    scores, effects = np.zeros((2, len(covariates)))
     for contrast in contrasts:
         x = covariates * contrast
-        sizes = np.sqrt(np.mean(x * x, axis=1))
-        for residual in residuals:
-            sums = np.add.reduceat(x * (residual * weight), starts, axis=1)
+        spreads = np.sqrt(np.mean(x * x, axis=1))
+        for residual, bar in zip(residuals, least, strict=True):
+            sums = np.add.reduceat(x * residual, starts, axis=1)
             totals = np.abs(sums.sum(axis=1))
+            sizes = totals / len(units) / np.where(spreads > 1e-6, spreads, np.inf)
             z = totals / np.sqrt(np.sum(sums * sums, axis=1) + 1e-300)
-            matters = (totals > least * sizes * len(rows)) & (sizes > 1e-6)
-            for name, score in zip(names, z * matters, strict=True):
-                worst[name] = max(worst[name], score)
-    return [_verdict(log, name, worst[name]) for name in sorted(worst, key=lambda x: -worst[x])]
+            scores, effects = np.maximum(scores, z * (sizes > bar)), np.maximum(effects, sizes)
+    return scores, effects
 
 
 def _history(

@@ -13,6 +13,7 @@ from retroq.functions.fitted_q import FittedQ, QIteration, fit_behaviour
 from retroq.functions.terms import Term, features
 from retroq.problems.columns import Column
 from retroq.problems.log import LogData
+from threadpoolctl import threadpool_limits
 
 FOLDS = 3
 CHUNK = 16_384
@@ -81,7 +82,7 @@ class FittedLog:
     @cached_property
     def checks(self) -> tuple[Check, ...]:
         v, weights = np.einsum("sa,sa->s", self.q, self.chances), self.propensities.weights
-        found = check_state(self.log, v, self.chances, self._predicted, weights)
+        found = check_state(self.log, v, self.chances, self._predicted, weights, self._boosted)
         return *found, *self.propensities.checks
 
     def _predicted(self, rows: Ints, known: Bools, values: Floats) -> Floats:
@@ -97,6 +98,28 @@ class FittedLog:
         gram = (seen.T * weights) @ seen + 1e-2 * np.eye(x.shape[1])
         solved = np.linalg.solve(gram, (seen.T * weights) @ values[:, known].T)
         return (x @ solved.astype(np.float32)).T
+
+    def _boosted(self, rows: Ints, known: Bools, values: Floats) -> Floats:
+        """Gradient boosting on the columns that matter, the action and the fitted values."""
+        from sklearn.ensemble import HistGradientBoostingRegressor
+
+        log, terms = self.log, self.whole[1].terms
+        states, actions = log.state[rows], log.action[rows]
+        used = {factor.column for term in terms for factor in term}
+        own = [actions, self.q[states, actions], self._rewards[rows]]
+        x = np.column_stack([*own, *(log.columns[i].values[states] for i in sorted(used))])
+        model = HistGradientBoostingRegressor(
+            learning_rate=0.12,
+            max_iter=30,
+            max_leaf_nodes=10,
+            min_samples_leaf=40,
+            max_bins=63,
+            early_stopping=False,
+        )
+        weights = self.propensities.weights[rows[known]]
+        weights = weights if np.ptp(weights) else None
+        with threadpool_limits(1, "openmp"):
+            return np.array([model.fit(x[known], y[known], weights).predict(x) for y in values])
 
     @cached_property
     def _rewards(self) -> Floats:

@@ -45,7 +45,7 @@ def propensities(log: LogData, behaviour: Floats) -> Propensities:
 
 def _is_calibrated(log: LogData, behaviour: Floats, weights: Floats) -> bool:
     """True propensities make each action's weights add up to its predicted chances."""
-    expected = behaviour.sum(axis=0, dtype=np.float64)
+    expected = np.bincount(log.state, minlength=log.n_states) @ behaviour
     total, squares = (np.bincount(log.action, x, log.n_actions) for x in (weights, weights**2))
     pairs = [*zip(total, squares, expected, strict=True), (total.sum(), squares.sum(), len(log))]
     return all(

@@ -102,7 +102,7 @@ class QIteration:
         self._reward = Regression(sample, weights)
         self._ending = Regression(sample, weights, logistic=True)
         self._onward = Regression(sample, weights * ~self.ended)
-        self._values: Floats | None = None
+        self._last: Form | None = None
 
     @cached_property
     def _after(self) -> list[Column]:
@@ -121,15 +121,14 @@ class QIteration:
         ending = self._ending.fit(1.0 * self.ended, interactions) if self.ended.any() else None
         paid = reward(self._after) + self._barred
         discounts = np.broadcast_to(_discounts(ending, gamma, self._after), paid.shape)
-        selections = _SELECTIONS
-        if self._values is None:  # A first guess: as if each state were followed by an average one.
+        if self._last is None:  # A first guess: as if each state were followed by an average one.
             later = paid.max(axis=0).mean() / max(1 - discounts.mean(), 1e-4)
-            self._values = (paid + discounts * later).max(axis=0)
         else:
-            selections = 1
-        for _ in range(selections):  # Which columns matter depends on the values, and back.
+            later = self._last(self._after)
+        self._values = (paid + discounts * later).max(axis=0)
+        for _ in range(_SELECTIONS):  # Which columns matter depends on the values, and back.
             self._onward.fit(self._values, interactions)
-            onward = self._fixed_point(paid, discounts)
+            onward = self._last = self._fixed_point(paid, discounts)
         return FittedQ(reward, ending, onward, gamma)
 
     def _fixed_point(self, paid: Floats, discounts: Floats) -> Form:

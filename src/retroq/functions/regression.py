@@ -20,7 +20,7 @@ from retroq.functions.terms import Splitter, Term, additive_groups, features
 from retroq.problems.columns import Column
 
 SHARED = -1
-_ROUNDS = 7
+_ROUNDS, _MOST_CROSSED = 8, 10
 _MOST_WEIGHTS = 300
 _TREE_ROWS, _TREE_ACTIONS, _LEAF_ROWS = 12_000, 8, 30
 _RULE_CHI_SQUARE = 16.0
@@ -77,7 +77,7 @@ class Sample:
     @cached_property
     def lines(self) -> tuple[list[Term], Array]:
         """The terms that products are made of, standardised."""
-        terms = [t for g in self.groups if len(g) == 1 or g[0][0].kind == "is" for t in g[:6]][:80]
+        terms = [t for g in self.groups if len(g) <= 3 or g[0][0].kind == "is" for t in g[:6]][:80]
         found = features(terms, self.columns, np.float32)
         return terms, found - found.mean(axis=1, keepdims=True)
 
@@ -115,13 +115,15 @@ class Regression:
             self.coefficients[0] = np.log(share / (1 - share))
         self._tried = set(self.blocks)
         scores, curvature = self._solve(target)
-        for _ in range(_ROUNDS):
+        for turn in range(_ROUNDS):
             if scores @ scores <= 1e-12 * total:
                 break
             found = self._main_effects(scores, [SHARED])
             found = found or self._main_effects(scores, range(self.sample.n_actions))
             if interactions and not found:
-                found = self._products(scores) or (self._rules(scores, curvature) if trees else [])
+                found = self._products(scores)
+                found += self._curved_products(scores) if not found or turn > 3 else []
+                found = found or (self._rules(scores, curvature) if trees else [])
             room = _MOST_WEIGHTS - len(self._term_of)
             fits = np.cumsum([len(block.terms) for block in found]) <= room
             if not (found := [block for block, ok in zip(found, fits, strict=True) if ok]):
@@ -285,6 +287,33 @@ class Regression:
                 a, b = terms[first[pair]], terms[second[pair]]
                 found.append((chi[pair], Block((a + b, a, b), action)))
         return self._ranked(found)[:6]
+
+    def _curved_products(self, scores: Floats) -> list[Block]:
+        """A column's whole curve, or all its levels, times a line of another. Both must matter."""
+        sample, (terms, lines), found = self.sample, self.sample.lines, []
+        active = list(dict.fromkeys(f.column for term in self.terms for f in term))[:_MOST_CROSSED]
+        partners = [i for i, term in enumerate(terms) if term[0].column in active]
+        groups = [
+            i for i, g in enumerate(sample.groups) if g[0][0].column in active and 3 < len(g) < 20
+        ]
+        owners = [SHARED, *self._every_action[:_TREE_ACTIONS]][
+            : 1 if sample.n_actions == 1 else None
+        ]
+        ends, tests = np.cumsum(sample.sizes), max(len(partners) * len(groups) * len(owners), 1)
+        for action in owners if partners and groups else ():
+            rows, own = self._scores_of(scores, action)
+            paid = lines[partners, rows] * own
+            squared = paid**2
+            for group in groups:
+                white, curve = (
+                    sample.white[ends[group] - sample.sizes[group] : ends[group], rows],
+                    sample.groups[group],
+                )
+                chi = np.sum((paid @ white.T) ** 2 / (squared @ (white**2).T + 1e-30), axis=1)
+                for i in np.flatnonzero(chdtrc(max(len(white), 1), chi) < 0.02 / tests):
+                    if (line := terms[partners[i]])[0].column != curve[0][0].column:
+                        found.append((chi[i], Block((*(line + t for t in curve), line), action)))
+        return self._ranked(found)[:2]
 
     def _rules(self, scores: Floats, curvature: Floats) -> list[Block]:
         """From a tree for each action, over the columns that are known to matter."""

@@ -34,11 +34,13 @@ def check_state(
     predictor: Predictor,
     weights: Floats | None = None,
     finer: Predictor | None = None,
+    expected: Floats | None = None,
 ) -> list[Check]:
     """`v` is any fair guess at the values of the states, and `behaviour` is (S, A) chances.
 
     `weights` undo a logged propensity. Without them, it is tested like the rest. If `predictor`
     only approximates, what it misses looks like history, so an alarm must outlast `finer` too.
+    `expected` is a fit to each row's reward.
     """
     rows, units = some_units(log, _MOST_ROWS)
     reward, weight = log.reward[rows], 1.0 if weights is None else weights[rows]
@@ -56,7 +58,8 @@ def check_state(
     residuals = cleared(np.array([target, reward][: 1 + is_sequential]), 1)
     common = np.argsort(-np.bincount(log.action[rows]), kind="stable")[:_ACTIONS]
     taken = log.action[rows] == common[:, None]
-    suspects = _history(log, rows, units, taken, v, residuals) if is_sequential else {}
+    surprise = reward if expected is None else reward - expected[rows]
+    suspects = _history(log, rows, units, taken, v, surprise) if is_sequential else {}
     if log.time is not None:
         suspects["drift"] = _trends(np.unique(log.time[rows], return_inverse=True)[1])
     if log.propensity is not None and weights is None:
@@ -103,7 +106,7 @@ def _covariances(
 
 
 def _history(
-    log: LogData, rows: Ints, units: Ints, taken: Bools, v: Floats, residuals: Floats
+    log: LogData, rows: Ints, units: Ints, taken: Bools, v: Floats, rewards: Floats
 ) -> dict[str, list[Floats]]:
     if not log.has_episodes or log.last[rows].all():
         return {}
@@ -116,10 +119,14 @@ def _history(
         past = range(1, lags + 1)
         return np.sum([_DECAY**k * np.roll(centred, k) * (known >= k) for k in past], axis=0)
 
-    actions, outcomes = 1.0 * taken[: max(log.n_actions - 1, 1)], [v[log.state[rows]], *residuals]
+    actions = 1.0 * taken[: max(log.n_actions - 1, 1)]
     return {
         "earlier actions": [lagged(x, lags) for x in actions for lags in (1, _LAGS)],
-        "earlier outcomes": [lagged(x, _LAGS if i else 1) for i, x in enumerate(outcomes)],
+        "earlier outcomes": [
+            lagged(v[log.state[rows]], 1),
+            lagged(rewards, 1),
+            lagged(rewards, _LAGS),
+        ],
         "clock": [*_trends(step), step == step.max()],
     }
 

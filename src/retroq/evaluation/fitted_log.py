@@ -81,8 +81,11 @@ class FittedLog:
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
-        v, weights = np.einsum("sa,sa->s", self.q, self.chances), self.propensities.weights
-        found = check_state(self.log, v, self.chances, self._predicted, weights, self._boosted)
+        v = self.q.max(axis=1, where=self.chances >= self.behaviour.floor, initial=-np.inf)
+        weights = self.propensities.weights
+        found = check_state(
+            self.log, v, self.chances, self._predicted, weights, self._boosted, self._rewards
+        )
         return *found, *self.propensities.checks
 
     def _predicted(self, rows: Ints, known: Bools, values: Floats) -> Floats:

@@ -59,19 +59,24 @@ def evaluate(data: FittedLog, tables: Sequence[Array] | None) -> Value:
     inverse = np.linalg.pinv(basis.T @ cross @ basis + ridge, 1e-13)
     weights, dual = basis @ inverse @ (basis.T @ paid), basis @ inverse.T @ first
     spread = basis @ np.linalg.pinv(basis.T @ gram @ basis + ridge, hermitian=True) @ basis.T
-    effects, horizon = np.zeros(len(log)), 0.0
+    effects, horizon, squares = np.zeros(len(log)), 0.0, 0.0
     for rows in _chunks(used):
         visits = (here := at(rows)) @ dual * ratios[rows]
         effects[rows] = visits * (log.reward[rows] - offset - drops(rows, here) @ weights)
         if len(log) < _SMALL:
             leverage = np.einsum("ij,ij->i", here @ spread, here) * ratios[rows]
             effects[rows] /= np.sqrt(1 - leverage.clip(0, 0.75))
-        horizon += float(visits.sum())
+        horizon, squares = horizon + float(visits.sum()), squares + float(visits @ visits)
     values = np.concatenate([at(rows) @ weights for rows in _chunks(starts)])
     effects[starts] += (values - values.mean()) / len(starts)
     influences = np.bincount(data.unit, effects)
     longest = 1.2 / (1 - log.gamma) if log.gamma < 1 else len(log) / 10
     reason = None if 0.5 < horizon <= max(longest, 1.2) else _ENDLESS
+    if tables and not reason and (enough := horizon**2 / squares) < _FEWEST_ROWS:
+        reason = (
+            f"The policy's value rests on the equivalent of only {enough:.0f} rows, as the log "
+            "seldom took its actions or came to its states. Record more of them."
+        )
     return Value(offset + float(values.mean()), influences - influences.mean(), horizon, reason)
 
 
@@ -113,8 +118,6 @@ def _without_overlap(ratios: Floats, lacking: float) -> str | None:
             f"In {lacking:.0%} of the logged states the policy takes no action, or one that the "
             "log all but never took in states like them. Try those actions in a small experiment."
         )
-    if (rows := ratios.sum() ** 2 / np.sum(ratios**2)) < _FEWEST_ROWS:
-        return f"The log follows the policy in the equivalent of only {rows:.0f} rows. Record more."
     return None
 
 

@@ -187,7 +187,7 @@ class Regression:
     def _solve(self, target: Floats) -> tuple[Floats, Floats]:
         """Newton's method, with new penalties at each step. Returns rows' scores and curvature."""
         scores, curvature = self._residuals(target)
-        for _ in range(8 if self.logistic else 1):
+        for _ in range(12 if self.logistic else 1):
             gram, slope = self._moments(scores, curvature)
             before, noise = self.coefficients, 1.0
             moment, keys = slope + gram @ before, [None, *self.blocks]
@@ -210,7 +210,7 @@ class Regression:
                     self._penalties[key] = min(
                         max(ratio, 0.02 if self.logistic else 1e-7), 1e3 * rows
                     )
-            step = found - before
+            step = self._damped(target, before, found - before, penalty)
             scores, curvature = self._residuals(target)
             if step @ gram @ step < 3:
                 break
@@ -220,11 +220,30 @@ class Regression:
             return self._solve(target)
         return scores, curvature
 
-    def _residuals(self, target: Floats) -> tuple[Floats, Floats]:
-        fitted = np.empty(len(target))
+    def _damped(self, target: Floats, start: Floats, step: Floats, penalty: Floats) -> Floats:
+        """Take Newton's step, or as much of it as lowers the loss, as rare outcomes make it overshoot."""
+        if self.logistic:
+            odds, change = self._fitted(start), self._fitted(step)
+
+            def loss(share: float) -> float:
+                at, weights = odds + share * change, start + share * step
+                return self.weights @ (np.logaddexp(0, at) - target * at) + penalty @ weights**2 / 2
+
+            if np.abs(change).max() > 1:
+                before = loss(0)
+                step = step * next((x for x in 0.5 ** np.arange(12) if loss(x) <= before), 0.0)
+        self.coefficients = start + step
+        return step
+
+    def _fitted(self, coefficients: Floats) -> Floats:
+        fitted = np.empty(len(self.weights))
         for action in self._every_action:
             rows = self.sample.rows_of(action)
-            fitted[rows] = (self.expand(action) @ self.coefficients) @ self.centred[:, rows]
+            fitted[rows] = (self.expand(action) @ coefficients) @ self.centred[:, rows]
+        return fitted
+
+    def _residuals(self, target: Floats) -> tuple[Floats, Floats]:
+        fitted = self._fitted(self.coefficients)
         if not self.logistic:
             return self.weights * (target - fitted), self.weights
         chance = expit(fitted)

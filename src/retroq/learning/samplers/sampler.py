@@ -81,7 +81,8 @@ class Sampler:
             stream = Recorded(stream, self.recorder.buffer)
             steps = min(steps, len(self.recorder.buffer.records))
         if self.counter:
-            if counter.room_in(self.counter) < min(steps, len(self.counter.entries) // 4):
+            worth_a_call = max(len(self.counter.entries) // 4, 8000)
+            if counter.room_in(self.counter) < min(steps, worth_a_call):
                 self.counter = counter.grown(self.counter)
             stream = Recorded(stream, self.counter)
             steps = min(steps, counter.room_in(self.counter))

@@ -12,9 +12,11 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 STATES, ACTIONS, LENGTH = 10_000, 4, 50
 CASES = [("integers", 0.1), ("integers", 1), ("strings", 1), ("interleaved", 1), ("floats", 0.1)]
+CASES += [("timestamps", 1), ("mixed", 0.5)]
 
 
 def write(path: str, kind: str, rows: str) -> None:
@@ -41,9 +43,32 @@ def write(path: str, kind: str, rows: str) -> None:
     if kind == "strings":
         names = ("state", "next_state", "action")
         frame = frame.with_columns(pl.format("customer segment {}", n).alias(n) for n in names)
+    if kind == "timestamps":
+        seconds = pl.from_epoch(1_700_000_000 + 7 * pl.int_range(pl.len()))
+        frame = frame.with_columns(logged_at=seconds)
+    if kind == "mixed":
+        frame = frame.drop("state", "next_state").with_columns(mixed(len(step), random))
     if kind == "interleaved":
         frame = frame[np.argsort(step, kind="stable")]
     frame.write_csv(path)
+
+
+def mixed(rows: int, random: Any) -> list[Any]:
+    """Twenty columns of floats, amounts, counts, words, flags and dates, some with empty cells."""
+    import polars as pl
+
+    kinds = [
+        *[lambda: pl.Series(random.normal(size=rows))] * 5,
+        *[lambda: pl.Series(random.lognormal(7, 1, rows).round(2))] * 4,
+        *[lambda: pl.Series(random.integers(100, size=rows))] * 4,
+        *[lambda: "region " + pl.Series(random.integers(30, size=rows)).cast(pl.String)] * 4,
+        *[lambda: pl.Series(random.random(rows) < 0.3)] * 2,
+        lambda: pl.Series(random.integers(16_000, 19_000, rows)).cast(pl.Date),
+    ]
+    columns = [kind().alias(f"state_{i}") for i, kind in enumerate(kinds)]
+    for column in columns[::3]:
+        column.scatter(random.integers(rows, size=rows // 20), None)
+    return columns
 
 
 def retroq(path: str) -> dict[str, float]:
@@ -75,7 +100,7 @@ def pandas(path: str) -> dict[str, float]:
 
     frame = pd.read_csv(path)
     for name in frame.filter(regex="^state"):
-        pd.factorize(pd.concat([frame[name], frame[f"next_{name}"]]))
+        pd.factorize(pd.concat([frame[x] for x in (name, f"next_{name}") if x in frame]))
     pd.factorize(frame["action"])
     return cost(start)
 

@@ -121,5 +121,7 @@ def test_a_state_with_a_word_in_it_has_no_observations(load):
     text = "x,y,a,r,next_x,next_y\n1,north,0,0,1,north\n"
     log = load(text, columns={"state": ["x", "y"]})
     assert (list(log.states), log.observations) == ([(1, "north")], None)
-    with pytest.raises(ValueError, match="line 3, column 'y': a part of the state is missing"):
-        load(text + "1,,0,0,1,north", columns={"state": ["x", "y"]})
+    log = load(text + "1,,0,0,1,north", columns={"state": ["x", "y"]})
+    assert list(log.states) == [(1, None), (1, "north")]
+    with pytest.raises(ValueError, match="line 2, column 'y': a part of the state is missing"):
+        load("x,y,a,r,next_x,next_y,p\n1,,0,0,1,north,1", columns={"state": ["x", "y"]})

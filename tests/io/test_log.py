@@ -113,8 +113,9 @@ def test_a_saved_log_comes_back_unchanged(tmp_path, suffix, log):
     log.save(path := tmp_path / f"log[1]{suffix}")
     again = read(path, gamma=0.5)
     assert (again.states, again.actions) == (log.states, log.actions)
-    for field in ("state", "action", "reward", "next_state", "terminated", "last", "observations"):
+    for field in ("state", "action", "reward", "next_state", "terminated", "observations"):
         assert np.array_equal(getattr(again, field), getattr(log, field)), field
+    assert not log.has_episodes or np.array_equal(again.last, log.last)
 
 
 @given(logs([st.integers(0, 2)]), st.data())

@@ -153,7 +153,7 @@ def _frames(
             if len(block.quotes) and frame[:, len(header.names) - 1].has_nulls():
                 _refuse_joined_cells(block, header)
             starts = (line + block.lines[:-1]).astype(np.int32)
-            if (filled := _filled(frame, roles.get("state", [0])[0], floats)) is not None:
+            if (filled := _filled(frame)) is not None:
                 frame, starts = frame.filter(filled), starts[filled.to_numpy()]
             yield frame, starts
             line += block.lines[-1]
@@ -289,9 +289,10 @@ def _is_measured(cells: pl.Series) -> bool:
     return plain and cells.head(100).str.contains(_MEASURED).any()
 
 
-def _filled(frame: pl.DataFrame, state: int, floats: list[int]) -> pl.Series | None:
+def _filled(frame: pl.DataFrame) -> pl.Series | None:
     """Which rows hold anything, or None if all do. Nearly always one column settles it."""
-    if _holds_anything(frame[:, floats[:1] or [state]]).all():
+    likeliest = min(frame, key=lambda cells: (cells.null_count(), cells.dtype != pl.Float64))
+    if _holds_anything(likeliest.to_frame()).all():
         return None
     return _holds_anything(frame)
 

@@ -84,7 +84,9 @@ def _is_table(source: Any) -> bool:
         looks_like_file = source.lower().endswith(SUFFIXES) or source.startswith("minari:")
         return looks_like_file or (source not in BUILTIN and _holds_data(source))
     is_frame = hasattr(source, "columns") or hasattr(source, "iterate_episodes")
-    return isinstance(source, os.PathLike) or (is_frame and not _is_env(source))
+    return isinstance(source, os.PathLike) or (
+        is_frame and not (isinstance(source, Problem) or _is_env(source))
+    )
 
 
 def _holds_data(name: str) -> bool:

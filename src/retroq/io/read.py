@@ -69,7 +69,8 @@ def table_of(source: Any, layout: Layout, gamma: float | None, ends: str | None)
         advice = ""
         with suppress(ValueError):
             head = read_whole(path, layout, True)[0] if path else as_frame(source.head(100_000))
-            advice = proposal(path and os.fspath(source), head, layout, error.found, gamma, ends)
+            name = os.fspath(source) if path else None
+            advice = proposal(name, head, layout, error.found, gamma, ends)
         raise ValueError(f"{error}{advice}") from None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import polars as pl
 
-from retroq.arrays import Bools, Floats, Ints
+from retroq.arrays import Array, Bools, Floats, Ints
 from retroq.io.table import RawTable
 from retroq.problems.labels import amount
 
@@ -46,7 +46,7 @@ class Rows:
         index = np.arange(len(self), dtype=np.int32)
         return index - np.maximum.accumulate(index * self.first)
 
-    def gather(self, column: Ints) -> Ints:
+    def gather(self, column: Array) -> Array:
         """A column of the table, in the order of these rows."""
         return column[self.origin] if self.moved else column
 

@@ -89,7 +89,7 @@ def _series(column: Column) -> "pl.Series":
         return pl.Series([*column.levels, None], dtype=pl.String).gather(column.values)
     values = pl.Series(column.values, dtype=pl.Float64, nan_to_null=True)
     if column.kind == "date":
-        days = values.cast(pl.Int32)
+        days = pl.lit(values).cast(pl.Int32)
         return pl.select(pl.date(days // 372, days % 372 // 31 + 1, days % 31 + 1)).to_series()
     # New rows may hold a fraction where the log had only whole numbers.
     natural = values.cast(pl.Boolean if column.dtype == "bool" else pl.Int64, strict=False)

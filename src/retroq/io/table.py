@@ -22,7 +22,7 @@ class RawTable:
     cells: dict[str, list[pl.Series]]
     """Each role's columns, under the user's names. They hold numbers, flags or text."""
     lines: Ints | None = None
-    """Each row's line in a text file, or its row in a sheet. The rows of other sources are counted from 0."""
+    """Each row's number in a text file or a sheet. Those of other sources are counted from 0."""
     separator: str = ""
     notes: list[str] = field(default_factory=list)
     negated: bool = False

@@ -123,10 +123,12 @@ def dates(text: pl.Series) -> pl.Series:
     """The day in UTC of each cell that is a whole date with only one reading, and else null."""
     iso = text.str.extract(r"^(\d{4}-\d\d-\d\d)(?:$|[T ]\d\d?:[\d:.]+Z?$)")
     days = iso.str.to_date("%Y-%m-%d", strict=False)
-    if (others := (iso.is_null() & text.str.contains(_WHOLE_DATE)).arg_true()).len():
-        found = [times for times, _ in _calendar(text.gather(others).str.to_lowercase())]
-        if found and all(times.equals(found[0]) for times in found):
-            return days.scatter(others, found[0].cast(pl.Datetime("us")).dt.date())
+    pending = iso.is_null() & text.str.contains(_WHOLE_DATE)
+    year_first = text.str.contains(r"^\d{4}")
+    for others in (pending & year_first).arg_true(), (pending & ~year_first).arg_true():
+        found = _calendar(text.gather(others).str.to_lowercase()) if len(others) else []
+        if found and all(times.equals(found[0][0]) for times, _ in found):
+            days.scatter(others, found[0][0].cast(pl.Datetime("us")).dt.date())
     return days
 
 

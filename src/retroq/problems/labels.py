@@ -33,13 +33,15 @@ class Tuples(Sequence[Any]):
             yield from self[start : start + 10_000]
 
     def __getitem__(self, index: Any) -> Any:
-        if not isinstance(index, slice):
-            return tuple(
-                cell if (cell := part.item(index)) == cell else None for part in self.parts
-            )
-        cut = (part[index] for part in self.parts)
-        cells = (np.where(np.isnan(x), None, x) if x.dtype.kind == "f" else x for x in cut)
-        return list(zip(*(part.tolist() for part in cells), strict=True))
+        if isinstance(index, slice):
+            return list(zip(*(_cells(part[index]) for part in self.parts), strict=True))
+        return tuple(_cells(part[[index]])[0] for part in self.parts)
+
+
+def _cells(part: Array) -> list[Any]:
+    cells: list[Any] = part.tolist()
+    has_nan = part.dtype.kind == "f" and np.isnan(part).any()
+    return [cell if cell == cell else None for cell in cells] if has_nan else cells
 
 
 class Labels:

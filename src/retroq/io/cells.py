@@ -326,6 +326,8 @@ def simple(column: pl.Series, role: str, from_text: bool) -> pl.Series:
         return floats if role in numerals.ROLES else floats.fill_nan(None)
     if kind == pl.Date and role in _TIMES:
         column = column.cast(pl.Datetime("us"))
+    if kind == pl.Duration and role not in _TIMES:  # Containers differ in their unit.
+        column = column.dt.cast_time_unit("us")
     if kind.is_integer() or kind == pl.Duration or (role in _TIMES and kind.is_temporal()):
         whole = column.to_physical().cast(pl.Int64, strict=False)  # A time counts from UTC's epoch.
         if whole.null_count() == column.null_count():

@@ -110,7 +110,7 @@ def _indices(table: RawTable, role: str, labels: Labels, extend: bool) -> tuple[
     joined = columns[0].cast(pl.String) if is_text else columns[0]
     if len(columns) > 1:
         parts = pl.concat_str(
-            [c.cast(pl.String).str.strip_chars() for c in columns], separator=", "
+            [c.cast(pl.String).str.strip_chars().fill_null("None") for c in columns], separator=", "
         )
         joined = ("(" + pl.select(parts).to_series() + ")").alias(joined.name)
     codes, cells = factor(joined)

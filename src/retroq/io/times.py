@@ -50,8 +50,8 @@ class Times:
     @classmethod
     def of(cls, name: str, codes: Ints, found: pl.Series, cycle: float = 0) -> "Times":
         """From each row's index among the times `found`, which may repeat or be null."""
-        ranks = (found.rank("dense").cast(pl.Int32) - 1).fill_null(-1).to_numpy()
-        values = found.drop_nulls().unique().sort().cast(pl.Float64).to_numpy()
+        ranks, distinct = factor(found)
+        values = distinct.cast(pl.Float64).to_numpy()
         if len(values) and values[0] > 1e11 and not cycle:  # In ms, µs or ns.
             values = values / 1000.0 ** ((np.log10(values[0]) - 8) // 3)
         if not np.array_equal(ranks, np.arange(len(ranks))):
@@ -109,7 +109,7 @@ def readings(column: pl.Series) -> list[Times]:
         values = numbers
     if not values.count():
         return []
-    low, high = np.quantile(values.drop_nulls().to_numpy(), (0, 1))
+    low, high = (f(values.drop_nulls().to_numpy()) for f in (np.min, np.max))
     if 190001 <= low <= high <= 210012 or 19000101 <= low <= high <= 21001231:
         digits = values.cast(pl.String).str.replace(r"\.0$", "")
         for dates in _parsed(digits.str.replace(r"^(\d{6})$", "${1}01"), ("%Y%m%d",)):
@@ -160,7 +160,7 @@ def _parsed(text: pl.Series, formats: tuple[str, ...]) -> list[pl.Series]:
     """Microseconds since 1970, by each format that fits every cell."""
 
     def parse(cells: pl.Series, form: str) -> pl.Series:
-        return cells.str.to_datetime(form, time_unit="us", strict=False).to_physical()
+        return cells.str.to_datetime(form, time_unit="us", strict=False, cache=False).to_physical()
 
     few = text.drop_nulls().head(20)
     found = (parse(text, form) for form in formats if _whole(parse(few, form), few))

@@ -42,8 +42,8 @@ n/a,0.123456789012,010,,false,2021-12-02T00:30:00+02:00,2024-01-02,none,2,65%
 
 def workbook(path, **sheets):
     """Each sheet has a title, and empty rows and columns around and within its table."""
-    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
-        book.strings_to_formulas = False
+    options = {"default_date_format": "yyyy-mm-dd", "strings_to_formulas": False}
+    with xlsxwriter.Workbook(path, options) as book:
         for name, rows in sheets.items():
             sheet = book.add_worksheet(name)
             sheet.write(1, 1, "Offers, first quarter")
@@ -70,7 +70,7 @@ def source(request, tmp_path):
             TABLE.write_parquet(path)
         case "xlsx":
             rows = [TABLE.columns, *map(list, TABLE.rows())]
-            rows[3][1] = "-"
+            rows[3][1] = rows[3][4] = rows[4][5] = "-"
             return workbook(path.with_suffix(".xlsx"), About=[["made", "today"]], Offers=rows)
     return path
 
@@ -126,7 +126,7 @@ def test_new_rows_take_the_logs_kinds_and_keep_their_cells(tmp_path, like):
         path.write_text(text)
         with pytest.raises(ValueError, match=message):
             read_states(path, like)
-    with pytest.raises(ValueError, match="6 values .* has 2"):
+    with pytest.raises(ValueError, match=r"6 values .* has 2"):
         read_states(np.zeros((3, 2)), like)
 
 
@@ -215,6 +215,13 @@ def test_many_states_with_the_step_among_their_columns(tmp_path, suffix):
     assert rq.load(saved, 0.9).to_frame().equals(log.to_frame())
 
 
+def test_a_state_that_lacks_every_part_survives_saving():
+    states = [(1, 2), (None, None), (3, None)]
+    log = rq.Log.from_arrays(states, [0] * 3, [0] * 3, gamma=0.9, terminated=[0, 0, 1])
+    again = rq.load(log.to_frame(), 0.9)
+    assert [again.states[state] for state in again.next_state[:2]] == states[1:]
+
+
 def test_the_error_proposes_a_command_that_reads_the_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (frame := panel(40)).write_csv("my table.csv")
@@ -237,7 +244,7 @@ def test_a_workbook_names_its_sheets_and_rows(tmp_path):
     path, rows = tmp_path / "book.xlsx", [["s", "a", "r"], *[[0, 1, 2]] * 3]
     with pytest.raises(ValueError, match="'May', 'June' all have the columns"):
         rq.load(workbook(path, May=rows, June=rows), 0)
-    with pytest.raises(ValueError, match="no sheet has .* 'May' has 'x', 'y'; 'June' has 'z'"):
+    with pytest.raises(ValueError, match=r"no sheet has .* 'May' has 'x', 'y'; 'June' has 'z'"):
         rq.load(workbook(path, May=[["x", "y"]], June=[["z", "w"]]), 0)
-    with pytest.raises(ValueError, match="row 9, column 'r': .* not 'two'"):
+    with pytest.raises(ValueError, match=r"row 9, column 'r': .* not 'two'"):
         rq.load(workbook(path, May=[*rows, [0, 1, "two"]]), 0)

@@ -75,7 +75,8 @@ def _column(table: RawTable, part: pl.Series, like: Column) -> Column:
     part = part.cast(pl.String) if as_words else cells.simple(part, "state", False)
     if like.kind == "number":
         if part.dtype == pl.String:
-            text = column_kinds.without_strays(part)
+            plain = part.cast(pl.Float64, strict=False).count() == part.count()
+            text = part if plain and table.separator != ";" else column_kinds.without_strays(part)
             numbers = column_kinds.to_numbers(table, text)
             odd = numbers.is_null() & text.is_not_null()
             table.refuse(odd.to_numpy(), part, "{} is not a number, as this column was in the log")

@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks, which fastexcel parses."""
 
+import logging
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ from retroq.io.columns import Layout, listing
 from retroq.io.frames import frame_from
 from retroq.io.table import RawTable
 from retroq.problems.labels import amount
+
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())  # It warns of each empty column.
 
 
 def read_workbook(path: Path, layout: Layout) -> RawTable:

@@ -222,6 +222,13 @@ def test_a_state_that_lacks_every_part_survives_saving():
     assert [again.states[state] for state in again.next_state[:2]] == states[1:]
 
 
+def test_a_timestamp_for_each_row_is_the_calendar(load):
+    frame = pl.select(second=1_700_000_000 + pl.int_range(11_000), s=0, a=0, r=1)
+    frame = frame.with_columns(logged_at=pl.from_epoch("second").dt.to_string())
+    for log in (rq.load(frame, 0), load(frame.write_csv(), gamma=0)):
+        assert log.time.tolist() == frame["second"].to_list()
+
+
 def test_the_error_proposes_a_command_that_reads_the_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (frame := panel(40)).write_csv("my table.csv")

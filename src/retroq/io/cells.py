@@ -13,7 +13,8 @@ import polars as pl
 
 from retroq.io import limits, numerals
 from retroq.io.columns import IN_PARTS, Layout, Roles, listing
-from retroq.io.table import RawTable, factor, path_of
+from retroq.io.table import RawTable, factor, path_of, seldom_repeats
+from retroq.io.times import instants
 from retroq.problems.labels import VECTOR_START, parse
 
 _TIMES = ("step", "clock")
@@ -316,6 +317,8 @@ def _aligned(
 
 def simple(column: pl.Series, role: str, from_text: bool) -> pl.Series:
     """The column as integers, floats or text. Flags may stay Boolean."""
+    if role == "clock" and seldom_repeats(column) and (times := instants(column)) is not None:
+        column = times
     kind = column.dtype
     if from_text and (isinstance(kind, pl.Categorical) or kind == pl.Int32):
         return column

@@ -19,8 +19,7 @@ from retroq.io.cells import fill
 from retroq.io.columns import Layout, Roles
 from retroq.io.csv_blocks import Block, Malformed, blocks, count, whole_rows
 from retroq.io.frames import frame_from
-from retroq.io.table import FLAGS, RawTable, categorical
-from retroq.io.times import instants
+from retroq.io.table import FLAGS, RawTable, categorical, seldom_repeats
 from retroq.problems.labels import amount
 
 _SEPARATORS = ",;\t| "
@@ -313,10 +312,8 @@ def _compact(cells: pl.Series, role: str, text_type: pl.Categorical) -> pl.Serie
             return yes
     elif re.fullmatch(r"-?\d{1,9}", first) and (whole := _plain_integers(cells)) is not None:
         return whole
-    elif role in ("clock", "unit") and cells.head(1000).n_unique() > 900:
-        # Such a column is seldom needed, and numbering its many values is slow.
-        times = instants(cells) if role == "clock" else None
-        return cells if times is None else times
+    elif role in ("clock", "unit") and seldom_repeats(cells):
+        return cells
     return cells.cast(text_type)
 
 
@@ -337,6 +334,8 @@ def _joined(pieces: list[pl.Series]) -> pl.Series:
     kinds = {piece.dtype for piece in pieces}
     if kinds == {pl.Float64, pl.Int32}:
         pieces = [piece.cast(pl.Float64) for piece in pieces]
+    elif pl.String in kinds:
+        pieces = [piece.cast(pl.String) for piece in pieces]
     elif len(kinds) > 1:
         kind = next((kind for kind in kinds if isinstance(kind, pl.Categorical)), categorical())
         pieces = [p if p.dtype == kind else p.cast(pl.String).cast(kind) for p in pieces]

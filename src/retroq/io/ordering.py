@@ -8,6 +8,7 @@ import polars as pl
 from retroq.arrays import Bools, Ints, sort_stably
 from retroq.io.columns import TIME_NAMES, TIME_NAMES_EXACT, key, listing
 from retroq.io.rows import Rows
+from retroq.io.table import seldom_repeats
 from retroq.io.times import DAY, Times, readings
 from retroq.reports.commands import shell_join
 
@@ -44,7 +45,8 @@ def sort_by_time(rows: Rows) -> list[Times]:
 def calendar(rows: Rows) -> list[Times]:
     """The column that dates every row in only one way, if any, where the order needs none."""
     table = rows.table
-    columns = table.cells.get("step") or table.cells.get("clock", [])
+    clocks = (column for column in table.cells.get("clock", []) if not seldom_repeats(column))
+    columns = table.cells.get("step") or clocks
     found = [ways[0] for ways in map(readings, columns) if len(ways) == 1]
     found = found if "step" in table else list(filter(_is_time, _combined(found)))
     return [times for times in found if times.rank.min() >= 0][:1]

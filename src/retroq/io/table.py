@@ -89,6 +89,12 @@ def path_of(part: pl.Series) -> str:
     return found[0] if found else ""
 
 
+def seldom_repeats(column: pl.Series) -> bool:
+    """Whether this is a long column of text that would be slow to `factor`."""
+    is_long_text = column.dtype == pl.String and len(column) > 10_000
+    return is_long_text and column.head(1000).n_unique() > 900
+
+
 def categorical() -> pl.Categorical:
     """A type for one column's text, which shares its categories with no other."""
     return pl.Categorical(pl.Categories.random())

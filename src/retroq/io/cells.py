@@ -13,7 +13,8 @@ import polars as pl
 
 from retroq.io import limits, numerals
 from retroq.io.columns import IN_PARTS, Layout, Roles, listing
-from retroq.io.table import RawTable, factor, path_of
+from retroq.io.table import RawTable, factor, path_of, seldom_repeats
+from retroq.io.times import instants
 from retroq.problems.labels import VECTOR_START, parse
 
 _TIMES = ("step", "clock")
@@ -316,6 +317,8 @@ def _aligned(
 
 def simple(column: pl.Series, role: str, from_text: bool) -> pl.Series:
     """The column as integers, floats or text. Flags may stay Boolean."""
+    if role == "clock" and seldom_repeats(column) and (times := instants(column)) is not None:
+        column = times
     kind = column.dtype
     if from_text and (isinstance(kind, pl.Categorical) or kind == pl.Int32):
         return column
@@ -326,6 +329,8 @@ def simple(column: pl.Series, role: str, from_text: bool) -> pl.Series:
         return floats if role in numerals.ROLES else floats.fill_nan(None)
     if kind == pl.Date and role in _TIMES:
         column = column.cast(pl.Datetime("us"))
+    if kind == pl.Duration and role not in _TIMES:  # Containers differ in their unit.
+        column = column.dt.cast_time_unit("us")
     if kind.is_integer() or kind == pl.Duration or (role in _TIMES and kind.is_temporal()):
         whole = column.to_physical().cast(pl.Int64, strict=False)  # A time counts from UTC's epoch.
         if whole.null_count() == column.null_count():

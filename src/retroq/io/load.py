@@ -85,7 +85,7 @@ def _is_table(source: Any) -> bool:
         return looks_like_file or (source not in BUILTIN and _holds_data(source))
     is_frame = hasattr(source, "columns") or hasattr(source, "iterate_episodes")
     return isinstance(source, os.PathLike) or (
-        is_frame and not (_is_env(source) or isinstance(source, Problem))
+        is_frame and not (isinstance(source, Problem) or _is_env(source))
     )
 
 

@@ -22,7 +22,7 @@ class RawTable:
     cells: dict[str, list[pl.Series]]
     """Each role's columns, under the user's names. They hold numbers, flags or text."""
     lines: Ints | None = None
-    """Each row's line in a text file, or its row in a sheet. The rows of other sources are counted from 0."""
+    """Each row's number in a text file or a sheet. Those of other sources are counted from 0."""
     separator: str = ""
     notes: list[str] = field(default_factory=list)
     negated: bool = False
@@ -87,6 +87,12 @@ def path_of(part: pl.Series) -> str:
     """The path of a named part within its struct or dict: ['x'] for state['x']. Else nothing."""
     found = re.search(r"""(\[\d+\])*\[['"].*\]$""", part.name)
     return found[0] if found else ""
+
+
+def seldom_repeats(column: pl.Series) -> bool:
+    """Whether this is a long column of text that would be slow to `factor`."""
+    is_long_text = column.dtype == pl.String and len(column) > 10_000
+    return is_long_text and column.head(1000).n_unique() > 900
 
 
 def categorical() -> pl.Categorical:

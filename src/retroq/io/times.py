@@ -50,8 +50,8 @@ class Times:
     @classmethod
     def of(cls, name: str, codes: Ints, found: pl.Series, cycle: float = 0) -> "Times":
         """From each row's index among the times `found`, which may repeat or be null."""
-        ranks = (found.rank("dense").cast(pl.Int32) - 1).fill_null(-1).to_numpy()
-        values = found.drop_nulls().unique().sort().cast(pl.Float64).to_numpy()
+        ranks, distinct = factor(found)
+        values = distinct.cast(pl.Float64).to_numpy()
         if len(values) and values[0] > 1e11 and not cycle:  # In ms, µs or ns.
             values = values / 1000.0 ** ((np.log10(values[0]) - 8) // 3)
         if not np.array_equal(ranks, np.arange(len(ranks))):
@@ -109,7 +109,7 @@ def readings(column: pl.Series) -> list[Times]:
         values = numbers
     if not values.count():
         return []
-    low, high = np.quantile(values.drop_nulls().to_numpy(), (0, 1))
+    low, high = (f(values.drop_nulls().to_numpy()) for f in (np.min, np.max))
     if 190001 <= low <= high <= 210012 or 19000101 <= low <= high <= 21001231:
         digits = values.cast(pl.String).str.replace(r"\.0$", "")
         for dates in _parsed(digits.str.replace(r"^(\d{6})$", "${1}01"), ("%Y%m%d",)):
@@ -123,10 +123,12 @@ def dates(text: pl.Series) -> pl.Series:
     """The day in UTC of each cell that is a whole date with only one reading, and else null."""
     iso = text.str.extract(r"^(\d{4}-\d\d-\d\d)(?:$|[T ]\d\d?:[\d:.]+Z?$)")
     days = iso.str.to_date("%Y-%m-%d", strict=False)
-    if (others := (iso.is_null() & text.str.contains(_WHOLE_DATE)).arg_true()).len():
-        found = [times for times, _ in _calendar(text.gather(others).str.to_lowercase())]
-        if found and all(times.equals(found[0]) for times in found):
-            return days.scatter(others, found[0].cast(pl.Datetime("us")).dt.date())
+    pending = iso.is_null() & text.str.contains(_WHOLE_DATE)
+    year_first = text.str.contains(r"^\d{4}")
+    for others in (pending & year_first).arg_true(), (pending & ~year_first).arg_true():
+        found = _calendar(text.gather(others).str.to_lowercase()) if len(others) else []
+        if found and all(times.equals(found[0][0]) for times, _ in found):
+            days.scatter(others, found[0][0].cast(pl.Datetime("us")).dt.date())
     return days
 
 
@@ -158,7 +160,7 @@ def _parsed(text: pl.Series, formats: tuple[str, ...]) -> list[pl.Series]:
     """Microseconds since 1970, by each format that fits every cell."""
 
     def parse(cells: pl.Series, form: str) -> pl.Series:
-        return cells.str.to_datetime(form, time_unit="us", strict=False).to_physical()
+        return cells.str.to_datetime(form, time_unit="us", strict=False, cache=False).to_physical()
 
     few = text.drop_nulls().head(20)
     found = (parse(text, form) for form in formats if _whole(parse(few, form), few))

@@ -19,7 +19,7 @@ from retroq.experiments.results import SECONDS, UPDATES
 from retroq.functions.table import Table
 from retroq.learning.checkpoints import bytes_of
 from retroq.learning.loop import iterate
-from retroq.learning.parts.draws import streams
+from retroq.learning.parts.draws import first_words
 from retroq.learning.parts.targets import is_the_answer
 from retroq.learning.td import TDLearner
 from retroq.learning.trainer import Trainer
@@ -90,11 +90,11 @@ class BatchedRuns:
             yield learner
             yield from map(self._learner, seeds[1:])
             return
-        blank = [array.copy() for array in arrays]
+        blank, generators = [array.copy() for array in arrays], learner.generators.reshape(-1)
         for seed in seeds:
             for array, first in zip(arrays, blank, strict=True):
                 array[:] = first
-            learner.generators[:] = streams(seed, len(learner.generators))
+            generators[:] = first_words(seed, len(generators))
             yield learner
 
     def _learner(self, seed: int) -> Any:

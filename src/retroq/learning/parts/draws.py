@@ -15,9 +15,11 @@ COLUMN = np.dtype([("threshold", "i8"), ("own", "u4"), ("alias", "u4")])
 
 def streams(seed: int, count: int) -> Array:
     """The states of `count` independent generators."""
-    return apart(np.random.SeedSequence(seed).generate_state(4 * count, np.uint64)).reshape(
-        count, 4
-    )
+    return apart(first_words(seed, 4 * count)).reshape(count, 4)
+
+
+def first_words(seed: int, size: int) -> Array:
+    return np.random.SeedSequence(seed).generate_state(size, np.uint64)
 
 
 @inlined

@@ -9,6 +9,7 @@ from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evaluator import Findings
 from retroq.evaluation.gain import Gain
+from retroq.evaluation.profile import Profile
 from retroq.functions.learned import Learned
 from retroq.learning.history import History
 from retroq.problems.info import ProblemInfo
@@ -96,6 +97,11 @@ class RunData:
     def gain(self) -> Gain | None:
         """From a log, over current practice; from `assess`, over the policy `against`."""
         return self.findings.gain
+
+    @property
+    def profile(self) -> Profile | None:
+        """From a log: the policy's mix of actions, and the columns that drive it."""
+        return self.findings.profiled(self.learned.function)
 
     @property
     def certificate(self) -> Certificate | None:

@@ -14,6 +14,7 @@ from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evidence import evidence, thin_evidence
 from retroq.evaluation.gain import PRACTICE, Baseline, Gain
 from retroq.evaluation.generalising import generalises, is_tabular
+from retroq.evaluation.profile import Profile, profile_of
 from retroq.exact.empirical import empirical_plan
 from retroq.exact.evaluate import episode_return, evaluate, largest_errors, where_reachable
 from retroq.exact.policy_values import PolicyValues
@@ -170,6 +171,11 @@ class Findings:
     certificate: Certificate | None = None
     evidence: Mapping[str, Array] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    profile: Profile | None = None
+
+    def profiled(self, function: Any) -> Profile | None:
+        """`profile`, which may have to be worked out with the function that was learned."""
+        return self.profile
 
 
 class Evaluation(Findings):
@@ -240,6 +246,11 @@ class Evaluation(Findings):
         if self._counts is not None:
             said += thin_evidence(self._counts, self.policy.table, self.problem.actions)
         return *said, *map(sentence, self._reasons.values())
+
+    def profiled(self, function: Any) -> Profile | None:
+        if self.profile is None and self.evaluator.kind == "log" and self.policy.table is not None:
+            self.profile = profile_of(self.problem, self.policy.table, function)
+        return self.profile
 
     @cached_property
     def _counts(self) -> Counts | None:

@@ -16,6 +16,7 @@ from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.estimate import Estimate
 from retroq.evaluation.evaluator import Findings
 from retroq.evaluation.gain import Baseline, Check, Gain
+from retroq.evaluation.profile import Bins, Profile
 from retroq.functions.learned import Learned
 from retroq.io.folders import LOG, OutputFolder
 from retroq.io.log import save_log
@@ -73,14 +74,18 @@ def _is_bare(run: RunData) -> bool:
 
 
 def policy_table(run: RunData) -> dict[str, Any]:
-    """One row for each state. `value` is the learner's own figure for the action."""
+    """One row for each state. `value` is the learner's own figure for the action.
+
+    Where the log has costs, `cost` is the same figure as a cost.
+    """
     assert run.policy is not None and run.q is not None and run.states is not None
     values = np.take_along_axis(run.q, run.policy[:, None], axis=1)[:, 0]
-    labels = [*run.actions, None]
+    values, labels = np.where(run.policy < 0, np.nan, values), [*run.actions, None]
     return {
         "state": run.states,
         "action": [labels[action] for action in run.policy.tolist()],
-        "value": np.where(run.policy < 0, np.nan, values),
+        **({"cost": 0.0 - values} if run.problem.naming.is_cost else {}),
+        "value": values,
         **run.evidence,
     }
 
@@ -95,6 +100,7 @@ def _record(run: RunData) -> dict[str, Any]:
         "notes": run.notes,
         "estimate": run.estimate and asdict(run.estimate),
         "gain": run.gain and vars(run.gain),
+        "profile": run.profile and vars(run.profile),
         "certificate": run.certificate and asdict(run.certificate),
         "problem": {
             **vars(problem),
@@ -123,7 +129,7 @@ def read_run(folder: str | os.PathLike[str], function: Callable[..., Any] | None
 
 
 def _run(record: Mapping[str, Any], own: Callable[..., Any] | None) -> RunData:
-    record = {"episode_return": None, "gain": None, **record}  # Format 1 has neither.
+    record = {**dict.fromkeys(("episode_return", "gain", "profile")), **record}  # Not in format 1.
     _check(record)
     about = record["problem"]
     if grid := about["grid"]:
@@ -148,6 +154,7 @@ def _run(record: Mapping[str, Any], own: Callable[..., Any] | None) -> RunData:
         notes=tuple(record["notes"]),
         estimate=record["estimate"] and Estimate(**record["estimate"]),
         gain=record["gain"] and _gain(record["gain"]),
+        profile=record["profile"] and _profile(record["profile"], len(problem.columns)),
         certificate=certificate,
     )
     history = History(
@@ -167,6 +174,17 @@ def _gain(record: Mapping[str, Any]) -> Gain:
     checks = tuple(Check(*check) for check in record["checks"])
     baselines = tuple(Baseline(*baseline) for baseline in record["baselines"])
     return Gain(**{**record, "checks": checks, "baselines": baselines})
+
+
+def _profile(record: Mapping[str, Any], n_columns: int) -> Profile:
+    expect(record, {"rows": int, "episodes": (int, _NONE), "changed": _NUMBER, "actions": Labels})
+    bins = [Bins(*each) for each in record["bins"]]
+    drivers = [(range(n_columns)[column], float(share)) for column, share in record["drivers"]]
+    shape = *(each.size for each in bins), len(record["actions"])
+    fits = record["logged"].shape == record["chosen"].shape == shape[-1:]
+    if not fits or any(record["counts"].shape != shape or x.column >= n_columns for x in bins):
+        raise TypeError("the profile does not fit the columns and actions")
+    return Profile(**{**record, "bins": bins, "drivers": drivers})
 
 
 def _check(record: Mapping[str, Any]) -> None:

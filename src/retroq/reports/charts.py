@@ -78,6 +78,18 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """A side of a map. Its labels' places are in cells, from the left or from the bottom."""
+
+    name: str
+    places: Sequence[float]
+    labels: Sequence[str]
+
+    def with_text(self, change: Callable[[str], str]) -> "Scale":
+        return Scale(change(self.name), self.places, list(map(change, self.labels)))
+
+
+@dataclass(frozen=True)
 class Map:
     """A policy over two dimensions, in rows from the top."""
 
@@ -85,10 +97,19 @@ class Map:
     colours: Sequence[Sequence[str]]
     caption: str
     description: str = "The policy"
+    scales: tuple[Scale, Scale] | None = None
+    """Across and up."""
+    key: Sequence[tuple[str, str]] = ()
+    """The meanings of colours, and those colours."""
 
     def with_text(self, change: Callable[[str], str]) -> "Map":
         marks = [list(map(change, row)) for row in self.marks]
-        return replace(self, marks=marks, caption=change(self.caption))
+        scales = self.scales and (
+            self.scales[0].with_text(change),
+            self.scales[1].with_text(change),
+        )
+        key = [(change(name), colour) for name, colour in self.key]
+        return replace(self, marks=marks, caption=change(self.caption), scales=scales, key=key)
 
 
 Panel = Chart | Map

@@ -61,8 +61,13 @@ def command_line(verb: str, source: Mapping[str, Any], arguments: Arguments) -> 
     words = ["retroq", verb, f"./{problem}" if problem.startswith("-") else problem]
     for name, value in source.get("env_args", {}).items():
         words += ["--env-arg", f"{name}={_literal(value)}"]
-    for role, name in source.get("columns", {}).items():
+    columns = source.get("columns", {})
+    if isinstance(source.get("episode"), list):
+        columns["episode"] = source.pop("episode")
+    for role, name in columns.items():
         names = name if isinstance(name, list) else [] if name is None else [name]
+        if role.endswith(("state", "episode")) and any("," in str(each) for each in names):
+            return None  # The flag would split it.
         words += ["--column", f"{role}={','.join(map(str, names))}"]
     for name in ("ends", "episode"):
         words += [f"--{name}", source[name]] if name in source else []

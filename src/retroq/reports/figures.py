@@ -23,6 +23,7 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.path import Path
 
 from retroq.arrays import Array
@@ -37,6 +38,8 @@ _WIDTH, _HEIGHT = 3.9, 2.7
 """Of a panel, in inches, as are its margins."""
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.8, 0.2, 0.46, 0.18
 _LINE = 0.19
+_CELL, _LETTER, _LONGEST_TICK = (0.46, 0.3), 0.068, 24
+"""Of a map with scales: a cell's width and height, and the width of a letter of a label."""
 _PAGE_SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "retroq",
@@ -58,11 +61,16 @@ class _NotebookFigure(Figure):
 
 
 def figure_of(title: str, panels: Sequence[Panel]) -> Figure:
-    """Two panels to a row, at the width of a journal's page; three alone share one row."""
+    """Two panels to a row, at the width of a journal's page; three alone share one row.
+
+    A map with scales has the figure to itself.
+    """
     if not panels:
         raise ValueError("there is nothing to plot: no curve or policy was measured")
     panels = [panel.with_text(_in_font) for panel in panels]
     first, columns = panels[0], len(panels) if len(panels) <= 3 else 2
+    if isinstance(first, Map) and first.scales:
+        return _figure_with_key(title, first)
     labels, caption = (first.labels, first.caption) if isinstance(first, Chart) else ([], "")
     longest = max(map(len, labels), default=0) + 7
     across, legend_size = max(1, 52 * columns // longest), min(9, 470 * columns / longest)
@@ -90,6 +98,25 @@ def figure_of(title: str, panels: Sequence[Panel]) -> Figure:
     return figure
 
 
+def _figure_with_key(title: str, policy: Map) -> Figure:
+    width, height = _size_with_scales(policy)
+    page = max(width, 5.0)
+    caption = textwrap.wrap(policy.caption, int(17 * page))
+    footer, header = _LINE * (len(caption) + 0.5), _LINE * (len(policy.key) + 2.5)
+    figure = _NotebookFigure(figsize=(page, height + footer + header), dpi=130)
+    figure.set_layout_engine("none")
+    _draw_with_scales(figure, policy, (page - width) / 2, footer)
+    inch = 1 / figure.get_figheight()
+    figure.suptitle(brief(_in_font(title), 52), y=1 - 0.1 * inch, fontsize=11, **_LITERAL)
+    figure.text(0.5, 0.1 * inch, "\n".join(caption), ha="center", size=7, **_LITERAL)
+    if policy.key:
+        names, patches = [x[0] for x in policy.key], [Patch(color=x[1]) for x in policy.key]
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 1 - 0.3 * inch)}
+        for entry in figure.legend(patches, names, fontsize=8, frameon=False, **place).get_texts():
+            entry.set(**_LITERAL)
+    return figure
+
+
 def svg_of(panel: Panel) -> str:
     """An <svg> element whose text is text. The user's Matplotlib style does not apply to it."""
     panel = panel.with_text(lambda text: brief(text, 400))
@@ -100,6 +127,8 @@ def svg_of(panel: Panel) -> str:
         if isinstance(panel, Chart):
             figure = Figure(figsize=(_WIDTH, _HEIGHT))
             _draw_chart(figure, panel, 0, 0)
+        elif panel.scales:
+            _draw_with_scales(figure := Figure(figsize=_size_with_scales(panel)), panel, 0, 0)
         else:
             rows, columns = np.shape(panel.marks)
             cell = min(0.46, max(0.19, 5 / rows))
@@ -215,8 +244,48 @@ def _draw_map(figure: Figure, policy: Map, box: Box) -> Axes:
     cells = [np.argwhere(shade == colours.T)[:, None] + square for shade in shades]
     paths = [Path.make_compound_path_from_polys(corners) for corners in cells]
     axes.add_collection(PathCollection(paths, facecolors=shades, linewidths=0), autolim=False)
-    axes.add_artist(_Marks(axes, policy.marks))
+    axes.add_artist(_Marks(axes, policy.marks, 8 if policy.scales else np.inf))
     return axes
+
+
+def _margins(policy: Map) -> tuple[float, float, bool]:
+    """The room for scales at the left and below, and whether the labels below must slant."""
+    assert policy.scales is not None
+    across, up = (
+        _LETTER * min(max(map(len, x.labels), default=0), _LONGEST_TICK) for x in policy.scales
+    )
+    slants = across > _cell_width(policy)
+    return 0.4 + max(up, 0.6 * across * slants), 0.45 + 0.7 * across * slants, slants
+
+
+def _cell_width(policy: Map) -> float:
+    return max(_CELL[0], 2.6 / len(policy.marks[0]))
+
+
+def _size_with_scales(policy: Map) -> tuple[float, float]:
+    (rows, columns), (left, below, _) = np.shape(policy.marks), _margins(policy)
+    return left + _cell_width(policy) * columns + 0.1, below + max(_CELL[1] * rows, 1.0) + 0.05
+
+
+def _draw_with_scales(figure: Figure, policy: Map, left: float, bottom: float) -> None:
+    assert policy.scales is not None
+    (width, height), (side, below, slants) = _size_with_scales(policy), _margins(policy)
+    box = left + side, bottom + below, width - side - 0.1, height - below - 0.05
+    axes, (across, up) = _draw_map(figure, policy, box), policy.scales
+    axes.set_aspect("auto")
+    text: dict[str, Any] = {"color": _INK, **_LITERAL}
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slants else {}
+    )
+    below_it, beside = ([brief(x, _LONGEST_TICK) for x in s.labels] for s in policy.scales)
+    axes.set_xticks(across.places, below_it, size=8, **text, **slant)
+    axes.set_yticks(len(policy.marks) - np.array(up.places), beside, size=8, **text)
+    axes.tick_params(length=2, color=_INK)
+    axes.grid(False)
+    axes.set_xlabel(brief(across.name, int(12 * box[2])), va="bottom", size=9, **text)
+    axes.set_ylabel(brief(up.name, int(12 * box[3])), va="top", size=9, **text)
+    axes.xaxis.set_label_coords(0.5, (0.04 - below) / box[3])
+    axes.yaxis.set_label_coords((0.04 - side) / box[2], 0.5)
 
 
 class _Marks(Artist):
@@ -224,18 +293,18 @@ class _Marks(Artist):
 
     zorder = 3
 
-    def __init__(self, axes: Axes, marks: Sequence[Sequence[str]]) -> None:
+    def __init__(self, axes: Axes, marks: Sequence[Sequence[str]], most_points: float) -> None:
         super().__init__()
-        self.to_pixels, self.marks = axes.transData, np.array(marks)
+        self.to_pixels, self.marks, self.most_points = axes.transData, np.array(marks), most_points
 
     def draw(self, renderer: RendererBase) -> None:
         cell = np.ptp(self.to_pixels.transform([(0, 0), (1, 0)])[:, 0])
+        point = float(np.ravel(renderer.points_to_pixels(1.0))[0])
         context = renderer.new_gc()
         context.set_foreground("black")
         for mark in sorted(set(self.marks.ravel().tolist()) - {""}):
-            size = cell * min(0.6, 1.15 / len(mark))
-            points = float(np.ravel(size / renderer.points_to_pixels(1.0))[0])
-            font = font_manager.FontProperties(size=points)
+            size = min(cell * min(0.6, 1.15 / len(mark)), self.most_points * point)
+            font = font_manager.FontProperties(size=size / point)
             width = renderer.get_text_width_height_descent(mark, font, False)[0]
             for x, y in self.to_pixels.transform(np.argwhere(mark == self.marks.T) + 0.5).tolist():
                 y -= 0.35 * size

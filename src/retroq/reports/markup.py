@@ -6,9 +6,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retroq.reports.charts import Panel, line_style
+from retroq.reports.text import percent
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+
+class Bar(NamedTuple):
+    """A table's cell with a bar beside its text. Places are shares of the bar's track."""
+
+    text: str
+    start: float
+    stop: float
+    point: float | None = None
+    """With it, the bar is an interval around this point."""
+    zero: float = 0.0
+    is_muted: bool = False
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class CaptionedTable(NamedTuple):
@@ -44,6 +60,8 @@ def _environment() -> "Environment":
     )
     environment.globals["line_style"] = line_style
     environment.filters["svg"] = _svg
+    environment.filters["percent"] = percent
+    environment.tests["bar"] = lambda cell: isinstance(cell, Bar)
     return environment
 
 

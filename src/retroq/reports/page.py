@@ -6,10 +6,13 @@ import numpy as np
 
 from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.evidence import THIN
-from retroq.problems.labels import amount, brief
+from retroq.problems.labels import amount, brief, some
 from retroq.reports import summary, views
 from retroq.reports.commands import command_of
 from retroq.reports.markup import CaptionedTable, render
+from retroq.reports.picture import picture_of
+from retroq.reports.recommendation import is_refuted, recommendation, sign_of
+from retroq.reports.sections import assumption, checks, sections
 from retroq.reports.text import confidence, digits_for, figure, figures, shown
 from retroq.run import RunData
 
@@ -27,26 +30,33 @@ _EVIDENCE = {
 
 def title_of(run: RunData) -> str:
     how = {"solve": "the exact solution", "given": "a given policy"}.get(run.method, run.method)
+    if run.gain and run.method != "given":
+        action = run.problem.naming.action
+        how = "a learned policy" if action == "action" else f"a policy for {brief(action)}"
     return f"{brief(run.problem.name)}: {how}"
 
 
 def report_of(run: RunData) -> str:
-    policy_map = views.policy_map(run)
+    policy_map, advice = views.policy_map(run), recommendation(run)
     many = run.policy is not None and np.count_nonzero(run.policy >= 0) >= _FEWEST_CHARTED
     return render(
-        "run.html",
+        "log.html" if advice else "run.html",
         title=title_of(run),
-        answer=answer(run),
+        answer=advice or answer(run),
+        sections=sections(run),
+        drawn=picture_of(run),
+        assumption=assumption(run),
+        checks=checks(run),
         worth=summary.worth(run),
         caveats=summary.caveats(run),
-        notes=run.notes,
+        notes=summary.notes(run),
         curves=views.curves(run),
         by_action=_by_action(run) if run.evidence else None,
         by_state=None if policy_map else _by_state(run),
         profiles=views.profiles(run) if many and not policy_map else [],
         policy_map=policy_map,
-        certificate=run.certificate,
-        claim=run.certificate and _claim(run.certificate),
+        certificate=None if is_refuted(run) else run.certificate,
+        claim=run.certificate and _claim(run.certificate, run.problem.naming.is_cost),
         settings=summary.about(run) + [(name, shown(x)) for name, x in run.settings.items()],
         command=command_of(run),
     )
@@ -54,6 +64,8 @@ def report_of(run: RunData) -> str:
 
 def answer(run: RunData) -> str:
     said = _worth(run)
+    if run.gain:
+        said += f" Its gain is {summary.gain_text(run, run.gain).rstrip('.')}."
     if run.stopped == "certified" and run.certificate:
         said += f" The samples alone prove it within {figure(run.certificate.gap, 3)} of optimal,"
         said += f" with probability {confidence(run.certificate.delta)}."
@@ -118,7 +130,7 @@ def _by_state(run: RunData) -> CaptionedTable | None:
         (
             brief(run.states[state]),
             brief(run.actions[run.policy[state]]),
-            _cell(run.q[state, run.policy[state]], digits),
+            _cell(sign_of(run) * run.q[state, run.policy[state]], digits),
             *(_cell(column[state].item()) for column in columns.values()),
         )
         for state in states.tolist()
@@ -126,8 +138,11 @@ def _by_state(run: RunData) -> CaptionedTable | None:
     which = "The most visited" if run.evidence else "The first"
     rest = f"{which} of {total:,} states, with some for each action; policy.csv has them all. "
     rest *= total > len(rows)
-    own = "Q is the learner's own figure." * (run.method != "solve")
-    return CaptionedTable(("State", "Action", "Q", *columns), rows, rest + own)
+    words = run.problem.naming
+    name = "Cost" if words.is_cost else "Q"
+    own = f"{name} is the learner's own figure, for all steps to come." * (run.method != "solve")
+    state = f"({some(words.state, 8)})" if len(words.state) > 1 else "State"
+    return CaptionedTable((state, "Action", name, *columns), rows, rest + own)
 
 
 def _cell(value: float, digits: int = 4) -> str:
@@ -136,9 +151,12 @@ def _cell(value: float, digits: int = 4) -> str:
     return "" if math.isnan(value) else figure(value, digits)
 
 
-def _claim(certificate: Certificate) -> str:
+def _claim(certificate: Certificate, is_cost: bool) -> str:
+    chance = f"With probability {confidence(certificate.delta)}"
+    if is_cost:
+        most, least = figures(-certificate.lower, -certificate.upper, digits=4)
+        return f"{chance}, the policy costs at most {most} and no policy costs less than {least}."
     lower, upper = figures(certificate.lower, certificate.upper, digits=4)
     return (
-        f"With probability {confidence(certificate.delta)}, the policy is worth at least "
-        f"{lower} and no policy is worth more than {upper}."
+        f"{chance}, the policy is worth at least {lower} and no policy is worth more than {upper}."
     )

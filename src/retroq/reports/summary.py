@@ -9,7 +9,18 @@ import numpy as np
 from retroq.arrays import Ints
 from retroq.evaluation.certificate import Certificate
 from retroq.evaluation.estimate import Estimate
+from retroq.evaluation.gain import Gain
+from retroq.evaluation.profile import Profile
 from retroq.problems.labels import amount, brief
+from retroq.reports.recommendation import (
+    REFUTED,
+    credible_estimate,
+    is_refuted,
+    recommendation,
+    sign_of,
+)
+from retroq.reports.rule import Line, rule_of
+from retroq.reports.sections import Section, assumption, checks, sections
 from retroq.reports.text import (
     Facts,
     aligned,
@@ -18,9 +29,11 @@ from retroq.reports.text import (
     figure,
     figures,
     is_rounding,
+    percent,
     printable,
     shown,
     strict,
+    tabulated,
     wrapped,
 )
 from retroq.run import RunData
@@ -30,16 +43,14 @@ _STOPPED = {
     "budget": "the samples ran out before the gap was proven to be within {epsilon:g}",
     "unfinished": "stopped before the end; it can be resumed",
 }
-_MARKOV = (
-    "All of this assumes that the recorded state holds everything that the logged choices and "
-    "their outcomes depended on. No log can show that it does."
-)
 
 
 def about(run: RunData) -> Facts:
     """The problem and how it was learned."""
     problem = run.problem
     states = "continuous states" if run.states is None else amount(len(run.states), "state")
+    if run.states is None and problem.columns:
+        states = amount(len(problem.columns), "state column")
     sizes = f"{problem.kind}, {states}, {amount(len(run.actions), 'action')}"
     rows = [("Problem", f"{brief(problem.name)} ({sizes})"), ("Gamma", repr(problem.gamma))]
     if run.seed is None:
@@ -59,18 +70,33 @@ def worth(run: RunData) -> Facts:
         rows.append(
             ("Episode return", f"{figure(run.episode_return)} (exact, {_undiscounted(run)})")
         )
-    if run.estimate:
-        rows += estimate_rows(run.estimate, _estimated(run))
+    if estimate := credible_estimate(run):
+        rows += estimate_rows(estimate, _estimated(run), run.problem.naming.is_cost)
+    if run.gain and not recommendation(run):
+        rows.append(("Gain", gain_text(run, run.gain)))
     if run.certificate:
         advice = " (--epsilon tightens it)" if _is_incidental(run) else ""
         if run.estimate and _estimated(run):
             advice = " (of the discounted return, with no time limit)"
         is_loose = _is_incidental(run) and run.certificate.gap >= abs(run.optimal_value or 0.0)
         warning = "only a loose bound: " if is_loose else ""
+        if is_refuted(run):
+            warning, advice = "not to be relied on: ", f". {REFUTED}"
         rows += [
             (name, warning + said + advice) for name, said in certificate_rows(run.certificate)
         ]
     return rows
+
+
+def gain_text(run: RunData, gain: Gain) -> str:
+    """Over another policy, on a model or by playing episodes."""
+    if gain.value is None:
+        return f"unknown over {gain.against}. {gain.reason}"
+    if run.value is not None:
+        return f"{figure(gain.value)} over {gain.against} (exact)"
+    assert gain.low is not None and gain.high is not None
+    value, low, high = figures(gain.value, gain.low, gain.high, digits=4)
+    return f"{value} over {gain.against} (95% interval {low} to {high})"
 
 
 def _undiscounted(run: RunData) -> str:
@@ -120,16 +146,22 @@ def exact_rows(value: float | None, optimal: float | None, scale: float = 0.0) -
     ]
 
 
-def estimate_rows(estimate: Estimate, of: str = "") -> Facts:
+def estimate_rows(estimate: Estimate, of: str = "", is_cost: bool = False) -> Facts:
     def interval(value: float | None, low: Any, high: Any, reason: str | None) -> str:
         if value is None:
             return f"none. {reason}"
-        return "{} (95% interval {} to {}{})".format(*figures(value, low, high, digits=4), of)
+        ends = (-value, -high, -low) if is_cost else (value, low, high)
+        return "{} (95% interval {} to {}{})".format(*figures(*ends, digits=4), of)
 
-    rows = [("Estimate", interval(estimate.value, estimate.low, estimate.high, estimate.reason))]
+    names = (
+        ("Estimated cost", "Logged behaviour's cost")
+        if is_cost
+        else ("Estimate", "Logged behaviour")
+    )
+    rows = [(names[0], interval(estimate.value, estimate.low, estimate.high, estimate.reason))]
     logged = estimate.behaviour_value, estimate.behaviour_low, estimate.behaviour_high
     if estimate.behaviour_value is not None or estimate.behaviour_reason:
-        rows.append(("Logged behaviour", interval(*logged, estimate.behaviour_reason)))
+        rows.append((names[1], interval(*logged, estimate.behaviour_reason)))
     return rows
 
 
@@ -144,14 +176,25 @@ def _is_incidental(run: RunData) -> bool:
 
 
 def caveats(run: RunData) -> list[str]:
-    """How the estimate was made, and what any conclusion from a log rests on."""
-    said = [run.estimate.method] if run.estimate and run.estimate.value is not None else []
-    return said + [_MARKOV] * (run.problem.kind == "log")
+    """How the figures were made, and what a log's rest on if there are no checks to say so."""
+    found = (
+        run.gain if recommendation(run) and run.gain and run.gain.method else credible_estimate(run)
+    )
+    said = [found.method] if found and found.value is not None else []
+    return said + [assumption(run)] * (run.problem.kind == "log" and not run.gain)
+
+
+def notes(run: RunData) -> list[str]:
+    """Without the lack of a certificate, where a log with columns was never asked for one."""
+    is_asked = bool(run.request.keys() & {"reward_range", "return_range", "delta"})
+    has_columns = run.states is None or len(run.problem.columns) > 1 or run.learned.function
+    is_moot = recommendation(run) and has_columns and not is_asked
+    return [note for note in run.notes if not (is_moot and note.startswith("No certificate"))]
 
 
 def remarks(run: RunData) -> list[str]:
     """The small print."""
-    said = [*run.notes, *caveats(run)]
+    said = [*notes(run), *caveats(run)]
     if run.certificate and not _is_incidental(run):
         said.append("The certificate assumes: " + " ".join(run.certificate.assumptions))
     return said
@@ -184,29 +227,61 @@ def policy_lines(run: RunData, most: int = 12) -> list[str]:
     states, total = states_to_show(run, most)
     digits = digits_for(run.q[states, run.policy[states]].tolist())
     rows = [
-        (brief(run.states[s]), brief(run.actions[a]), figure(run.q[s, a], digits))
+        (brief(run.states[s]), brief(run.actions[a]), figure(sign_of(run) * run.q[s, a], digits))
         for s, a in zip(states.tolist(), run.policy[states].tolist(), strict=True)
     ]
     left, right = (max((len(row[i]) for row in rows), default=0) for i in (0, 1))
     name = "value" if run.method == "solve" else "learned Q"
-    arrow = "→" if printable("→") == "→" else "->"
+    name, arrow = "learned cost" if run.problem.naming.is_cost else name, _arrow()
     lines = [f"{s:>{left}} {arrow} {a:<{right}}  ({name} {value})" for s, a, value in rows]
     return lines + [f"and {amount(total - most, 'more state')}"] * (total > most)
 
 
+def _arrow() -> str:
+    return "→" if printable("→") == "→" else "->"
+
+
+def _rule_line(line: Line) -> str:
+    outcome = ":" if line.action is None else f" {_arrow()} {line.action}"
+    share = "" if line.share is None else f"  ({percent(line.share)} of rows)"
+    return "    " * line.depth + line.condition + outcome + share
+
+
+def _section_text(section: Section) -> str:
+    lines, table = list(map(_rule_line, section.rule)), section.table
+    if table:
+        lines += tabulated([table.header, *([*map(str, row)] for row in table.rows)])
+    after = table.caption if table else section.note
+    return _titled(section.title, lines, section.lead, after)
+
+
+def _titled(title: str, lines: list[str], before: str = "", after: str = "") -> str:
+    first, last = ([wrapped(f"  {prose}", 2)] if prose else [] for prose in (before, after))
+    return "\n".join([title, *first, *(f"  {line}" for line in lines), *last])
+
+
 def as_text(run: RunData) -> str:
     settings = " ".join(f"{name}={shown(value)}" for name, value in run.settings.items())
-    blocks = [aligned(about(run) + [("Settings", settings)] * bool(settings))]
-    blocks += ["\n".join(f"  {line}" for line in policy_lines(run))]
-    blocks += [
-        aligned(rows) if (rows := worth(run)) else "",
-        "\n".join(map(wrapped, remarks(run))),
-    ]
+    facts, states = about(run) + [("Settings", settings)] * bool(settings), policy_lines(run)
+    if advice := recommendation(run):
+        outcomes = [wrapped(f"{outcome}  {text}", 10) for outcome, text in checks(run)]
+        blocks = [
+            "\n".join(map(wrapped, filter(None, advice[1:]))),
+            *map(_section_text, sections(run)),
+            _titled("Checks", outcomes, assumption(run)),
+            _titled("The policy in each state", states) if states else "",
+            aligned(worth(run) + facts),
+        ]
+    else:
+        blocks = [aligned(facts), "\n".join(f"  {line}" for line in states)]
+        blocks += [aligned(rows) if (rows := worth(run)) else ""]
+    blocks += ["\n".join(map(wrapped, remarks(run)))]
     return printable("\n\n".join(filter(None, blocks)))
 
 
 def as_json(run: RunData) -> dict[str, Any]:
-    certificate = run.certificate
+    """Figures are in units of reward, so with `is_cost` a value is a negated cost."""
+    certificate, estimate, advice = run.certificate, credible_estimate(run), recommendation(run)
     return strict(
         {
             "problem": run.problem.name,
@@ -222,11 +297,33 @@ def as_json(run: RunData) -> dict[str, Any]:
             "optimal_value": run.optimal_value,
             "gap": run.gap,
             "episode_return": run.episode_return,
-            "estimate": run.estimate and asdict(run.estimate),
+            "recommendation": advice and advice._asdict(),
+            "gain": run.gain and _gain_json(run, run.gain),
+            "is_cost": run.problem.naming.is_cost,
+            "profile": run.profile and _profile_json(run, run.profile),
+            "estimate": estimate and asdict(estimate),
             "certificate": certificate and certificate_json(certificate),
             "notes": run.notes,
         }
     )
+
+
+def _gain_json(run: RunData, gain: Gain) -> dict[str, Any]:
+    baselines = () if is_refuted(run) else gain.baselines
+    return vars(gain) | {
+        "checks": [check._asdict() for check in gain.checks],
+        "baselines": [baseline._asdict() for baseline in baselines],
+    }
+
+
+def _profile_json(run: RunData, profile: Profile) -> dict[str, Any]:
+    mix = zip(profile.actions, profile.logged.tolist(), profile.chosen.tolist(), strict=True)
+    return {
+        "rule": [line._asdict() for line in rule_of(run)],
+        "drivers": {run.problem.columns[index].name: share for index, share in profile.drivers},
+        "mix": [{"action": action, "logged": old, "policy": new} for action, old, new in mix],
+        "changed": profile.changed,
+    }
 
 
 def certificate_json(certificate: Certificate) -> dict[str, Any]:

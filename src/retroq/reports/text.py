@@ -5,7 +5,7 @@ import math
 import sys
 import textwrap
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 Facts = list[tuple[str, str]]
@@ -60,6 +60,26 @@ def figures(*values: float, digits: int = 6) -> list[str]:
     return [figure(value, digits) for value in values]
 
 
+def to_precision(value: float, width: float, sign: str = "") -> str:
+    """To the two leading digits of an interval's width, but never so that it looks like 0."""
+    if not (1e-7 < width < 1e15 and abs(value) < 1e15):
+        return sign * (value > 0) + figure(value, digits_for([value, value + width], 3))
+    places = max(1 - math.floor(math.log10(width)), 0)
+    if value and not round(value, places):
+        return f"{value:{sign}.1g}"
+    return f"{value + 0.0:{sign},.{places}f}"
+
+
+def percent(share: float, places: int = 1) -> str:
+    """`places` are for shares near the ends, and only none and all are 0% and 100%."""
+    said, least = f"{share:.{places if min(share, 1 - share) < 0.0095 else 0}%}", 10.0**-places
+    if float(said[:-1]) not in (0, 100):
+        return said
+    if min(share, 1 - share) < 1e-9:
+        return f"{abs(share):.0%}"
+    return f"<{least:g}%" if share < 0.5 else f">{100 - least:g}%"
+
+
 def confidence(delta: float) -> str:
     """1 − δ, which is never rounded to 1."""
     return figure(1 - delta, 12) if delta >= 1e-9 else f"1 − {delta:g}"
@@ -83,6 +103,11 @@ def _is_array(value: Any) -> bool:
 def aligned(rows: Facts) -> str:
     width = max(len(name) for name, _ in rows)
     return "\n".join(wrapped(f"{name:<{width}}  {value}", width + 2) for name, value in rows)
+
+
+def tabulated(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def wrapped(line: str, indent: int = 0) -> str:

@@ -9,6 +9,8 @@ from retroq.problems.grid import Grid
 from retroq.problems.labels import brief
 from retroq.problems.spaces import Space
 from retroq.reports.charts import Chart, Map, Panel, Series
+from retroq.reports.picture import picture_of
+from retroq.reports.recommendation import sign_of
 from retroq.reports.text import figures
 from retroq.run import RunData
 
@@ -26,6 +28,8 @@ _PALE, _DEEP = np.array([(246, 249, 253), (120, 176, 220)])
 def plot(run: RunData) -> "Figure":
     from retroq.reports.figures import figure_of
 
+    if picture := picture_of(run):
+        return figure_of(f"{run.problem.name}: the policy", [picture])
     drawn = policy_map(run)
     panels: list[Panel] = [*(curves(run) or profiles(run)), *([drawn] if drawn else [])]
     return figure_of(f"{run.problem.name}: {run.method}", panels)
@@ -58,7 +62,9 @@ def profiles(run: RunData) -> list[Chart]:
         return []
     acting = np.flatnonzero(run.policy >= 0)
     values = _ranked(run.q[acting, run.policy[acting]])
-    charts = [Chart("States, the best first", "Q of the chosen action", [values])]
+    name = "Cost" if run.problem.naming.is_cost else "Q"
+    line = Series(values.x, sign_of(run) * values.y)
+    charts = [Chart("States, the best first", f"{name} of the chosen action", [line])]
     if run.evidence:
         samples = [_ranked(run.evidence["action_visits"][acting])]
         label = "Samples of the chosen action"
@@ -77,7 +83,8 @@ def policy_map(run: RunData) -> Map | None:
     if grid and run.policy is not None and len(grid.rows) * len(grid.rows[0]) <= _MOST_CELLS:
         return _on_grid(run, grid)
     is_plane = space and space.size == 2 and np.isfinite(space.high - space.low).all()
-    if space and is_plane and run.states is None and run.learned.function:
+    function = run.learned.function
+    if space and is_plane and run.states is None and function and not hasattr(function, "columns"):
         return _on_plane(run, space)
     return None
 

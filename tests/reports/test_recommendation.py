@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -188,6 +189,16 @@ def test_the_picture_changes_colour_at_the_rules_threshold(log):
     figure.savefig(io.BytesIO(), format="svg")
     top, bottom = sorted(figure.axes[0].get_yticklabels(), key=lambda x: x.get_position()[1])
     assert (top.get_text(), bottom.get_text()) == ("north", "<b>$x_$")
+
+
+def test_where_one_action_leads_everywhere_the_picture_shows_the_others(log):
+    run = run_of(log)
+    counts = np.zeros_like(run.profile.counts)
+    counts[..., 2], counts[0, 1, 1] = 30, 10
+    run.findings.profile = replace(run.profile, counts=counts)
+    picture = picture_of(run)
+    assert picture.marks[0][0] == "".join(np.ravel(picture.marks)) == "25%"
+    assert "mostly chooses run" in picture.caption
 
 
 def test_one_column_is_drawn_alone_and_a_constant_not_at_all(log):

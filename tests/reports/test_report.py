@@ -73,7 +73,8 @@ def test_thin_evidence_is_shown_before_the_policy(reference_data):
 def test_pages_in_one_notebook_share_no_id_and_style_nothing_else(grid_run, awkward_run):
     pages = grid_run._repr_html_() + awkward_run._repr_html_()
     ids = re.findall(r' id="([^"]*)"', pages)
-    assert len(ids) == len(set(ids)) and set(re.findall(r"url\(#(\w+)", pages)) == set(ids)
+    used = re.findall(r'(?:url\(|href=")#(\w+)', pages)
+    assert len(ids) == len(set(ids)) and set(used) == set(ids)
     rules = "".join(re.findall(r"<style.*?>(.*?)</style>", pages, re.DOTALL)).split("}")[:-1]
     selectors = [part.strip() for rule in rules for part in rule.split("{")[0].split(",")]
     assert selectors and all(selector.startswith(".retroq") for selector in selectors)

@@ -54,6 +54,8 @@ def _over_two(profile: Profile, counts: Array, order: list[int], scales: Sequenc
     best, sizes = counts.argmax(axis=2), counts.sum(axis=2)
     shares = counts.max(axis=2) / np.maximum(sizes, 1)
     seen = [action for action in order if action in best[sizes > 0]]
+    if len(seen) == 1:
+        return _exceptions(brief(profile.actions[seen[0]]), shares, scales)
     colours = dict(zip(seen[:_NAMED], COLOURS, strict=False))
     key = [(brief(profile.actions[action]), _tint(x, 1)) for action, x in colours.items()]
     key += [("(others)", _tint(_OTHER, 1))] * (len(seen) > _NAMED)
@@ -69,6 +71,19 @@ def _over_two(profile: Profile, counts: Array, order: list[int], scales: Sequenc
         + " White has no rows." * (not sizes.all()),
         scales=(scales[0], scales[1]),
         key=key,
+    )
+
+
+def _exceptions(usual: str, shares: Array, scales: Sequence[Scale]) -> Map:
+    """Where one action leads in every cell, the share of all the others."""
+    rest = np.where(shares > 0, 1 - shares, 0.0)
+    depths = np.where(shares > 0, 0.1 + 0.9 * rest / (rest.max() or 1), 0.0)
+    return Map(
+        [[percent(share, 0) * (share > 0) for share in row] for row in rest.tolist()],
+        [[_tint(COLOURS[1], depth) for depth in row] for row in depths.tolist()],
+        f"The policy mostly chooses {usual}. A figure is the share of such logged rows in which it "
+        "chooses another action." + " White has no rows." * (not shares.all()),
+        scales=(scales[0], scales[1]),
     )
 
 

@@ -89,7 +89,7 @@ def _baselines(run: RunData, gain: Gain) -> Section | None:
     others = sorted(gain.baselines[1:], key=lambda x: np.inf if x.value is None else -x.value)
     ends = [end for x in (own, *others) for end in (x.low, x.high) if end is not None]
     least, span = min([0.0, *ends]), float(np.ptp([0.0, *ends])) or 1.0
-    width = min((x.high - x.low for x in (own, *others) if x.high and x.low), default=span)
+    width = next((x.high - x.low for x in (own, *others) if x.high and x.low), span)
 
     def cell(x: Baseline) -> Bar | str:
         if x.value is None or x.low is None or x.high is None:

@@ -269,7 +269,7 @@ def as_text(run: RunData) -> str:
             "\n".join(map(wrapped, filter(None, advice[1:]))),
             *map(_section_text, sections(run)),
             _titled("Checks", outcomes, assumption(run)),
-            _titled("The policy in each state", states) if states else "",
+            _titled("The policy by state", states) if states else "",
             aligned(worth(run) + facts),
         ]
     else:

@@ -61,10 +61,10 @@ def figures(*values: float, digits: int = 6) -> list[str]:
 
 
 def to_precision(value: float, width: float, sign: str = "") -> str:
-    """To the two leading digits of an interval's width, but never so that it looks like 0."""
+    """To two digits of half an interval's `width`, but never so that it looks like 0."""
     if not (1e-7 < width < 1e15 and abs(value) < 1e15):
         return sign * (value > 0) + figure(value, digits_for([value, value + width], 3))
-    places = max(1 - math.floor(math.log10(width)), 0)
+    places = max(1 - math.floor(math.log10(width / 2)), 0)
     if value and not round(value, places):
         return f"{value:{sign}.1g}"
     return f"{value + 0.0:{sign},.{places}f}"

@@ -19,8 +19,8 @@ Predictor = Callable[[Ints, Bools, Floats], Floats]
 """From rows, those to learn from, and (variables, rows): predictions, or NaN if there is none."""
 
 _MOST_ROWS = 150_000
-_Z = 3.9
-"""There are up to 90 tests, so a sound log fails one in under 1% of cases."""
+_Z = 4.2
+"""There are up to 90 tests, so a sound log fails one in about 1% of cases."""
 _NEGLIGIBLE, _APPROXIMATION, _PLAIN = 0.012, 0.05, 0.2
 """Effects, in residual standard deviations: too small to matter, as large as a regression's own
 errors often make, and too large to be those."""
@@ -90,7 +90,7 @@ def check_state(
 def _covariances(
     covariates: Floats, contrasts: list[Floats], residuals: Floats, units: Ints, least: Floats
 ) -> tuple[Floats, Floats]:
-    """For each covariate: its largest z-score among effects above `least`, and its largest effect."""
+    """Each covariate's largest z-score among effects above `least`, and its largest effect."""
     starts = np.flatnonzero(np.diff(units, prepend=-1))
     scores, effects = np.zeros((2, len(covariates)))
     for contrast in contrasts:
@@ -164,5 +164,5 @@ def _verdict(log: LogData, name: str, z: float) -> Check:
     }[name]
     if z <= _Z:
         return Check(name, True, f"Given the state, outcomes show no sign of depending on {cause}.")
-    found = f"Given the state, outcomes still depend on {cause} ({z:.0f} standard errors)"
-    return Check(name, False, f"{found}. {remedy}.")
+    found = f"The state leaves something out: outcomes also depend on {cause}"
+    return Check(name, False, f"{found} (z = {z:.0f}). {remedy}.")

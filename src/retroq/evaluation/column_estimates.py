@@ -52,7 +52,14 @@ class ColumnEstimate:
     @cached_property
     def value(self) -> Value:
         found = lstd.evaluate(self.data, self.held_out or [self.table] * FOLDS)
-        return replace(found, reason=_SEEN) if self.seen > _LITTLE and not self.held_out else found
+        if not self.held_out:
+            return replace(found, reason=_SEEN) if self.seen > _LITTLE else found
+        # The log flatters the policy that was learned from all of it. If it still scores clearly
+        # below the held-out ones, then that fit went worse than theirs.
+        own = lstd.evaluate(self.data, [self.table] * FOLDS)
+        if not (lead := found - own).reason and lead.value > lead.margins()[0]:
+            return own
+        return replace(found, reason=lead.reason)
 
     @cached_property
     @one_blas_thread
@@ -97,7 +104,10 @@ class ColumnEstimate:
         return changed, max(lost, 0.0) * self.value.horizon
 
     def _method(self, paired: bool = False) -> str:
-        units = amount(int(self.log.first.sum()), "episode")
+        units = amount(
+            int(self.log.starts.sum()),
+            "episode" if self.log.starts.sum() < len(self.log) else "row",
+        )
         chances = "estimated" if self.log.propensity is None else "logged"
         kind = "paired, doubly robust" if paired else "doubly robust"
         text = f"A {kind} 95% interval over {units}, with {chances} propensities"

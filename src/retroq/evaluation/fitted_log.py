@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from retroq.arrays import Array, Bools, Floats, Ints
 from retroq.evaluation.assumptions import check_state
@@ -13,7 +14,6 @@ from retroq.functions.fitted_q import FittedQ, QIteration, fit_behaviour
 from retroq.functions.terms import Term, features
 from retroq.problems.columns import Column
 from retroq.problems.log import LogData
-from threadpoolctl import threadpool_limits
 
 FOLDS = 3
 CHUNK = 16_384
@@ -120,9 +120,9 @@ class FittedLog:
             early_stopping=False,
         )
         weights = self.propensities.weights[rows[known]]
-        weights = weights if np.ptp(weights) else None
+        uneven = weights if np.ptp(weights) else None
         with threadpool_limits(1, "openmp"):
-            return np.array([model.fit(x[known], y[known], weights).predict(x) for y in values])
+            return np.array([model.fit(x[known], y[known], uneven).predict(x) for y in values])
 
     @cached_property
     def _rewards(self) -> Floats:

@@ -221,7 +221,7 @@ class Regression:
         return scores, curvature
 
     def _damped(self, target: Floats, start: Floats, step: Floats, penalty: Floats) -> Floats:
-        """Take Newton's step, or as much of it as lowers the loss, as rare outcomes make it overshoot."""
+        """Take as much of Newton's step as lowers the loss. Rare outcomes make it overshoot."""
         if self.logistic:
             odds, change = self._fitted(start), self._fitted(step)
 

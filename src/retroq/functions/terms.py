@@ -1,5 +1,6 @@
 """Features of a table's columns. Each is a product of simple factors, which SQL can compute."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
@@ -94,6 +95,16 @@ def _ramps(index: int, known: Floats) -> list[list[Factor]]:
     return [line, curve * (len(curve) > 1)]
 
 
+def _round_cuts(values: Floats) -> Floats:
+    """Quantiles, each with no more digits than it takes to stay below the next."""
+    cuts = np.unique(np.quantile(values, np.linspace(0, 1, 129), method="lower")).tolist()
+    for i, (cut, following) in enumerate(pairwise(cuts.copy())):
+        digits = -math.floor(math.log10((following - cut) / 2))
+        rounded = round(round(cut, digits) + 10.0**-digits * (round(cut, digits) < cut), digits)
+        cuts[i] = rounded if cut <= rounded < following else cut
+    return np.array(cuts)
+
+
 class Splitter:
     """Some columns as the matrix that scikit-learn's trees take, and their splits as factors."""
 
@@ -105,9 +116,7 @@ class Splitter:
         for place, factor in enumerate(self.factors):
             if factor.kind == "ramp":  # Trees round to single precision, which ranks survive.
                 values = np.nan_to_num(columns[factor.column].values, nan=factor.fill)
-                cuts = np.unique(
-                    np.quantile(values[:20_000], np.linspace(0, 1, 129), method="lower")
-                )
+                cuts = _round_cuts(values[:: len(values) // 20_000 + 1])
                 self.matrix[:, place] = np.searchsorted(cuts, values)
             else:
                 cuts, self.matrix[:, place] = None, factor.of(columns)

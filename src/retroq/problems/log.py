@@ -71,7 +71,9 @@ class LogData:
     @property
     def starts(self) -> Bools:
         """The rows over whose states a value is averaged: episodes' first, or else all."""
-        return self.first if self.has_episodes else np.ones(len(self), bool)
+        return (
+            self.first if self.has_episodes and not self.is_one_step else np.ones(len(self), bool)
+        )
 
     def counts(self, rows: Bools | None = None) -> Counts:
         """The counts of all rows, or of those chosen. A log rules no action out.

@@ -16,6 +16,7 @@ from retroq.learning.samplers.streams import Logged
 from retroq.problems.counts import Counts
 from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
+from retroq.problems.outcomes import check_size
 
 
 def new_sampler(
@@ -72,6 +73,7 @@ class LogSampler(Sampler):
     def __init__(self, c: Configuration, rng: Array, generalises: bool) -> None:
         super().__init__(c, rng)
         log = self.problem
+        check_size(log.n_states, log.n_actions)
         self.available = np.zeros((log.n_states, log.n_actions), bool)
         self.available[log.state, log.action] = True
         self._rewards, self._ends = log.reward, log.terminated

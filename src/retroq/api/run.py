@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from retroq.api import scoring
-from retroq.arrays import Array
+from retroq.arrays import Array, Floats
 from retroq.io.folders import LOG, RUN_FILES, OutputFolder
 from retroq.io.log import Log
 from retroq.io.runs import read_run, write_run
@@ -29,8 +29,21 @@ class Run(RunData):
         return self.actions[scoring.action_of(self, observation, mask)]
 
     def predict(self, rows: Any) -> Array:
-        """An action for each row of a frame, by column name, or of an array."""
-        return scoring.predict(self, rows)
+        """An action for each row of a frame or a file, by column name, or of an array.
+
+        In a state that a log's table never saw, it is the log's most common action.
+        """
+        return scoring.as_array(self.actions)[scoring.score(self, rows).actions]
+
+    def q_values(self, rows: Any) -> Floats:
+        """(rows, actions): -inf for an action that is not to be taken, NaN in an unseen state."""
+        return scoring.score(self, rows).values()
+
+    def export(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
+        """Write the policy as one SELECT over a table `states` (.sql), or as JSON (.json)."""
+        from retroq.io.export import export
+
+        export(self, path, overwrite)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the run to a folder, which must not hold a result unless `overwrite` is set."""

@@ -1,6 +1,7 @@
 """A learned linear Q-function of observations."""
 
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from retroq.functions.linear import Linear, tabulate
 from retroq.functions.scale import Scale, new_scale
 from retroq.problems.labels import Labels
 from retroq.problems.spaces import Space
+
+_AT_ONCE = 2**18  # So many features are held at a time.
 
 
 class FeatureMap:
@@ -59,24 +62,45 @@ class Projection:
         self._scale.axes["seen"] = np.inf  # Acting must not move the scale.
 
     def __call__(self, observation: Any) -> Floats:
-        if not hasattr(self, "_encoded"):
-            self._observation = np.zeros((1, self.features.space.size))
-            self._encoded = self.features.over(self._observation, self._scale)
-            available = np.ones((1, len(self.features.actions)), bool)
-            self._q = Linear(self.weights, self.weights, available, self._encoded.rows)
-        self._observation[0] = self.features.space.flatten(observation)
-        if not np.isfinite(self._observation).all():
+        flat = self.features.space.flatten(observation)
+        if not np.isfinite(flat).all():
             raise ValueError(f"the observation {observation!r} is not finite")
-        self._encoded.encode_all(1)
-        values = np.empty(self._q.available.shape)
-        tabulate(self._q, values)
-        return values[0]
+        return self._one(flat[None])[0]
+
+    def values(self, observations: Array) -> Floats:
+        """(n, actions) values of (n, size) flat observations."""
+        most = max(1, min(len(observations), _AT_ONCE // self.features.width))
+        evaluate = self._evaluator(most)
+        values = np.empty((len(observations), len(self.features.actions)))
+        for first in range(0, len(observations), most):
+            values[first : first + most] = evaluate(observations[first : first + most])
+        return values
+
+    @cached_property
+    def _one(self) -> Callable[[Array], Floats]:
+        return self._evaluator(1)
+
+    def _evaluator(self, most: int) -> Callable[[Array], Floats]:
+        """For so many observations at a time, with buffers of its own."""
+        stored = np.zeros((most, self.features.space.size))
+        encoded = self.features.over(stored, self._scale)
+        available = np.ones((most, len(self.features.actions)), bool)
+        q = Linear(self.weights, self.weights, available, encoded.rows)
+        return partial(_evaluate, stored, encoded, q)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
         options = self.features.options
         kept = {**options, "features": None} if callable(options["features"]) else options
         description = {"options": kept, "space": self.features.space.to_json()}
         return description, {"weights": self.weights, "scale": self._scale.axes}
+
+
+def _evaluate(stored: Floats, encoded: Features, q: Linear, observations: Array) -> Floats:
+    stored[: len(observations)] = observations
+    encoded.encode_all(len(observations))
+    values = np.empty((len(observations), q.available.shape[1]))
+    tabulate(q, values)
+    return values
 
 
 def load(

@@ -5,11 +5,11 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Column = Sequence[Any] | Array | Labels
 
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?([eE][+-]?\d+)?\Z)'*[=+\-@＝＋－＠]")
+_SIGNED = re.compile(r"[+-][$€£]?[\d.,]*([eE][+-]?\d+)? ?[%€]?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _NEEDS_CARE = re.compile(r"""\A[\s'=+\-@＝＋－＠]|[",;\t\r\n]|\s\Z|\A\Z""")
 
@@ -37,6 +38,45 @@ def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Column]) -> No
     with replacing(path) as draft, open(draft, "wb") as file:
         # `_cell` has quoted the text, also for the ; and tab on which spreadsheets may split.
         frame.write_csv(file, quote_style="never")
+
+
+def write_frame(frame: "pl.DataFrame", file: IO[bytes], separator: str, from_text: bool) -> None:
+    """A frame as CSV. Cells that came `from_text` keep their spelling, unless they are formulas."""
+    import polars as pl
+
+    def finished(column: pl.Series) -> pl.Series:
+        if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.Time):
+            return column
+        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+            return pl.Series(column.name, list(map(_cell, column.to_list())), pl.String)
+        column = column.cast(pl.String)
+        pattern = _NEEDS_CARE.pattern.replace(r"\Z", r"\z")
+        care = column.str.contains(pattern) & ~column.str.contains(r"\A-[0-9]+(\.[0-9]+)?\z")
+        odd = column.filter(care).unique()
+        return column.replace(odd, list(map(_copied_cell if from_text else _cell, odd)))
+
+    cells = frame.with_columns(finished(column) for column in frame)
+    header = map(_copied_cell if from_text else _cell, frame.columns)
+    file.write(f"{separator.join(header)}\n".encode())
+    for some in cells.iter_slices(50_000):  # Python writes, so that a closed pipe is known as such.
+        lines = some.write_csv(include_header=False, separator=separator, quote_style="never")
+        file.write(lines.encode())
+
+
+def check_target(path: Path, overwrite: bool, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """Refuse to write over or into an input, or over any other file unless `overwrite` is set."""
+    places = [place for place in (path, *path.resolve().parents) if place.exists()]
+    for source in (Path(name).expanduser() for name in inputs):
+        if source.exists() and any(map(source.samefile, places)):
+            raise ValueError(f"{source} is an input, and writing {path} would change it")
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder: name a file")
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+    if os.path.lexists(path) and not overwrite:
+        raise ValueError(
+            f"{path} already exists: choose another name, or replace it with --overwrite"
+        )
 
 
 def move_in(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
@@ -122,12 +162,22 @@ def _needs_enclosing(label: str) -> bool:
     return label[-1] == "'" and (label[0] == "'" or bool(_FORMULA.match(label)))
 
 
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+
+
+def _copied_cell(cell: str) -> str:
+    """A cell of a text file, which may be escaped already, or a number such as -1,5."""
+    bare = cell.strip()
+    runs = bare[:1] != "'" and _FORMULA.match(bare) and not _SIGNED.fullmatch(bare)
+    return _quoted(escape(cell) if runs else cell)
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         if not _NEEDS_CARE.search(value):
             return value
-        cell = escape(value)
-        return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+        return _quoted(escape(value))
     if type(value) not in (int, float):
         value = plain(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):

@@ -1,0 +1,69 @@
+"""The commands that put a saved run to use: apply and export."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retroq.cli.output import say
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that is there.")]
+
+
+def apply(
+    run: RunFolder,
+    rows: Annotated[
+        Path, typer.Argument(metavar="ROWS", help="A CSV, Parquet or Excel file of states.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A .csv, .tsv or .parquet file. Default: print CSV.", metavar="FILE"),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Give each row of a table the policy's action, in a new column."""
+    from retroq.api.run import load_run
+    from retroq.api.scoring import score
+    from retroq.io import scored_rows
+    from retroq.io.writing import check_target
+    from retroq.problems.labels import amount, brief
+
+    loaded, rows = load_run(run), rows.expanduser()
+    if out := out and out.expanduser():
+        scored_rows.check_suffix(out)
+        check_target(out, overwrite, [rows, *loaded.inputs, *_files_of(run)])
+    scores = score(loaded, rows)
+    assert scores.frame is not None
+    frame, renamed = scored_rows.make_room(scores.frame)
+    source = scored_rows.source_of(rows, frame.columns)
+    scored_rows.write(frame, source, loaded.actions, scores.actions, out or sys.stdout.buffer)
+    if renamed:
+        say(f"The rows' own column 'action' is now {renamed!r}.")
+    if scores.unseen:
+        usual = brief(loaded.actions[loaded.problem.usual_action or 0])
+        say(
+            f"The log never acted in the state of {scores.unseen:,} of "
+            f"{amount(len(frame), 'row')}. Those have its most common action, {usual}."
+        )
+    if out:
+        say(f"Saved {amount(len(frame), 'row')} to {out}")
+
+
+def export(
+    run: RunFolder,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A .sql or .json file.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the policy as SQL or JSON, to use without RetroQ."""
+    from retroq.api.run import load_run
+
+    load_run(run).export(file, overwrite=overwrite)
+    say(f"Saved to {file}")
+
+
+def _files_of(run: Path) -> list[Path]:
+    from retroq.io.folders import LOG, RUN_FILES
+
+    return [(run.parent if run.name == "run.json" else run) / name for name in (*RUN_FILES, LOG)]

@@ -19,8 +19,7 @@ from retroq.io.cells import fill
 from retroq.io.columns import Layout, Roles
 from retroq.io.csv_blocks import Block, Malformed, blocks, count, whole_rows
 from retroq.io.frames import frame_from
-from retroq.io.table import FLAGS, RawTable, categorical
-from retroq.io.times import instants
+from retroq.io.table import FLAGS, RawTable, categorical, seldom_repeats
 from retroq.problems.labels import amount
 
 _SEPARATORS = ",;\t| "
@@ -153,7 +152,7 @@ def _frames(
             if len(block.quotes) and frame[:, len(header.names) - 1].has_nulls():
                 _refuse_joined_cells(block, header)
             starts = (line + block.lines[:-1]).astype(np.int32)
-            if (filled := _filled(frame, roles.get("state", [0])[0], floats)) is not None:
+            if (filled := _filled(frame)) is not None:
                 frame, starts = frame.filter(filled), starts[filled.to_numpy()]
             yield frame, starts
             line += block.lines[-1]
@@ -289,9 +288,10 @@ def _is_measured(cells: pl.Series) -> bool:
     return plain and cells.head(100).str.contains(_MEASURED).any()
 
 
-def _filled(frame: pl.DataFrame, state: int, floats: list[int]) -> pl.Series | None:
+def _filled(frame: pl.DataFrame) -> pl.Series | None:
     """Which rows hold anything, or None if all do. Nearly always one column settles it."""
-    if _holds_anything(frame[:, floats[:1] or [state]]).all():
+    likeliest = min(frame, key=lambda cells: (cells.null_count(), cells.dtype != pl.Float64))
+    if _holds_anything(likeliest.to_frame()).all():
         return None
     return _holds_anything(frame)
 
@@ -312,10 +312,8 @@ def _compact(cells: pl.Series, role: str, text_type: pl.Categorical) -> pl.Serie
             return yes
     elif re.fullmatch(r"-?\d{1,9}", first) and (whole := _plain_integers(cells)) is not None:
         return whole
-    elif role in ("clock", "unit") and cells.head(1000).n_unique() > 900:
-        # Such a column is seldom needed, and numbering its many values is slow.
-        times = instants(cells) if role == "clock" else None
-        return cells if times is None else times
+    elif role in ("clock", "unit") and seldom_repeats(cells):
+        return cells
     return cells.cast(text_type)
 
 
@@ -336,6 +334,8 @@ def _joined(pieces: list[pl.Series]) -> pl.Series:
     kinds = {piece.dtype for piece in pieces}
     if kinds == {pl.Float64, pl.Int32}:
         pieces = [piece.cast(pl.Float64) for piece in pieces]
+    elif pl.String in kinds:
+        pieces = [piece.cast(pl.String) for piece in pieces]
     elif len(kinds) > 1:
         kind = next((kind for kind in kinds if isinstance(kind, pl.Categorical)), categorical())
         pieces = [p if p.dtype == kind else p.cast(pl.String).cast(kind) for p in pieces]

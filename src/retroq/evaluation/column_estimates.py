@@ -82,10 +82,12 @@ class ColumnEstimate:
     def gain(self, other: "ColumnEstimate | None" = None) -> Gain:
         if reason := too_little(self.log):
             return Gain(reason=reason)
+        if failed := first_failure(self.data.checks):
+            return Gain(reason=failed, checks=self.data.checks)
         gained = self.value - (other.value if other else behaviour_value(self.data))
         checks = *self.data.checks, overlap_check(gained.reason)
-        if failed := first_failure(checks):
-            return Gain(reason=failed, checks=checks)
+        if gained.reason:
+            return Gain(reason=gained.reason, checks=checks)
         changed, more = self._instability
         others_changed, less = other._instability if other else (0.0, 0.0)
         found = interval(gained, max(changed, others_changed), more, less)

@@ -12,7 +12,7 @@ from retroq.problems.log import LogData
 _FEW_STATES, _FEW_LEVELS, _MOST_BINS = 24, 60, 300
 _AMPLE = 30, 200
 """Samples of a state's second action that make a table enough: for one column, and for several."""
-_ROWS = 30_000
+_ROWS, _FEW_DIMENSIONS = 30_000, 4
 
 
 def states_recur(log: LogData) -> bool:
@@ -76,6 +76,33 @@ def _predicts_better(log: LogData) -> bool:
         floor = 1e-6 * len(held) * outcome[counted].var()
         ratios.append((losses[0] + floor) / (losses[1] + floor))
     return bool(ratios) and max(ratios) < 1.03 and min(ratios) < 0.995
+
+
+@one_blas_thread
+def is_noiseless_motion(log: LogData) -> bool:
+    """Whether a few numbers move by a smooth law, and rewards follow from them, as in control.
+
+    Values there have sharp edges and there is no noise to fit, which suits tiles.
+    """
+    from retroq.functions.regression import Regression, Sample
+
+    rows = some_units(log, _ROWS // 5)[0]
+    rows = rows[~log.terminated[rows]]
+    if not is_continuous(log) or len(log.columns) > _FEW_DIMENSIONS or len(rows) < 100:
+        return False
+    rows = rows[np.argsort(log.action[rows], kind="stable")]
+    columns, actions = [column.take(log.state[rows]) for column in log.columns], log.action[rows]
+    sample = Sample(columns, actions, log.n_actions)
+
+    def is_explained(outcome: Floats) -> bool:
+        form = Regression(sample, np.ones(len(rows))).fit(outcome, trees=False)
+        return bool(
+            (outcome - form(columns)[actions, np.arange(len(rows))]).var() < 0.05 * outcome.var()
+        )
+
+    moves = (c.values[log.next_state[rows]] - c.values[log.state[rows]] for c in log.columns)
+    rewards = log.reward[rows]
+    return all(map(is_explained, moves)) and (not np.ptp(rewards) or is_explained(rewards))
 
 
 def _outcomes(log: LogData) -> list[tuple[Floats, Bools]]:

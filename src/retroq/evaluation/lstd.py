@@ -45,7 +45,7 @@ def evaluate(data: FittedLog, tables: Sequence[Array] | None) -> Value:
         discounts = log.gamma * ~log.terminated[rows, None]
         return here - discounts * at(rows, following=True) if discounts.any() else here
 
-    basis = _orthonormal(at(np.arange(0, len(log), len(log) // 30_000 + 1)))
+    basis, kurtoses = _orthonormal(at(np.arange(0, len(log), len(log) // 20_000 + 1)))
     size = len(basis)
     cross, gram, paid = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
     for rows in _chunks(used):
@@ -54,8 +54,8 @@ def evaluate(data: FittedLog, tables: Sequence[Array] | None) -> Value:
         paid += weighted @ (log.reward[rows] - offset)
         gram += weighted @ here if len(log) < _SMALL else 0
     first = basis.T @ sum(at(rows).sum(axis=0) for rows in _chunks(starts)) / len(starts)
-    # Half a row's worth of shrinkage settles the directions that the policy's rows never show.
-    ridge = np.diag([0, *[0.5 * np.sum(ratios**2) / ratios.sum()] * (basis.shape[1] - 1)])
+    # A quarter of a row's worth of shrinkage settles directions that few rows show.
+    ridge = np.diag(0.25 * kurtoses * np.sum(ratios**2) / ratios.sum())
     inverse = np.linalg.pinv(basis.T @ cross @ basis + ridge, 1e-13)
     weights, dual = basis @ inverse @ (basis.T @ paid), basis @ inverse.T @ first
     spread = basis @ np.linalg.pinv(basis.T @ gram @ basis + ridge, hermitian=True) @ basis.T
@@ -72,9 +72,9 @@ def evaluate(data: FittedLog, tables: Sequence[Array] | None) -> Value:
     influences = np.bincount(data.unit, effects)
     longest = 1.2 / (1 - log.gamma) if log.gamma < 1 else len(log) / 10
     reason = None if 0.5 < horizon <= max(longest, 1.2) else _ENDLESS
-    if tables and not reason and (enough := horizon**2 / squares) < _FEWEST_ROWS:
+    if tables and not reason and horizon**2 / squares < _FEWEST_ROWS:
         reason = (
-            f"The policy's value rests on the equivalent of only {enough:.0f} rows, as the log "
+            f"The policy's value rests on the equivalent of under {_FEWEST_ROWS} rows, as the log "
             "seldom took its actions or came to its states. Record more of them."
         )
     return Value(offset + float(values.mean()), influences - influences.mean(), horizon, reason)
@@ -121,10 +121,17 @@ def _without_overlap(ratios: Floats, lacking: float) -> str | None:
     return None
 
 
-def _orthonormal(x: Floats) -> Floats:
-    """Columns that turn features into the constant and uncorrelated ones of unit variance."""
+def _orthonormal(x: Floats) -> tuple[Floats, Floats]:
+    """Columns that turn features into the constant and uncorrelated ones of unit variance.
+
+    They are turned so that what varies in only a few rows stands apart, with a high kurtosis.
+    """
     means = x.mean(axis=0)
-    sizes, directions = np.linalg.eigh((x - means).T @ (x - means) / len(x))
+    x = x - means
+    sizes, directions = np.linalg.eigh(x.T @ x / len(x))
     basis = directions[:, sizes > 1e-7] / np.sqrt(sizes[sizes > 1e-7])
+    white = x @ basis
+    turn = np.linalg.eigh((white.T * np.sum(white**2, axis=1)) @ white)[1]
+    basis, kurtoses = basis @ turn, np.mean(((white @ turn) ** 2) ** 2, axis=0)
     basis[0] -= means @ basis
-    return np.column_stack([np.eye(len(means))[0], basis])
+    return np.column_stack([np.eye(len(means))[0], basis]), np.append(0, kurtoses)

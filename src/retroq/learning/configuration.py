@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from retroq.evaluation.generalising import generalises
+from retroq.evaluation.generalising import generalises, is_noiseless_motion
 from retroq.learning.methods import METHODS, Method, imported, named, parameters
 from retroq.learning.representations import Representation
 from retroq.learning.settings import Computed, checked, group, growth_rate
@@ -224,7 +224,9 @@ def _wants_columns(c: Configuration) -> bool:
     features = c.given.get("features", "columns")
     if c.given.keys() - {"features", "depth"} or not isinstance(features, str):
         return False
-    return features == "columns" and bool(_columns_of(c)) and bool(c.given or generalises(log))
+    if features != "columns" or not _columns_of(c):
+        return False
+    return bool(c.given) or (generalises(log) and not is_noiseless_motion(log))
 
 
 def _features(c: Configuration) -> Any:

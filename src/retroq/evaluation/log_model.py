@@ -43,7 +43,7 @@ class Evaluation:
 
     @cached_property
     def v(self) -> Floats:
-        return chain_values(self.chain, np.zeros(self.chain.size), 1e-10 * self.scale)[0]
+        return chain_values(self.chain, np.zeros(self.chain.size), 1e-8 * self.scale)[0]
 
 
 class LogModel:

@@ -28,8 +28,8 @@ _MOST_UNSUPPORTED = 0.25
 _MOSTLY = 2 / 3
 _RARE = 25
 """Samples are too few only beside a pair with so many times more."""
-_LARGE = 300_000
-"""A log with more rows is split once, and a smaller one twice."""
+_LARGE, _MANY_STATES = 300_000, 20_000
+"""A log with more rows or states is split once, and a smaller one twice."""
 
 
 class TableEstimate:
@@ -193,7 +193,7 @@ def _completed(data: LogModel, policy: Any) -> Floats:
 
 def _halves(log: LogData, rng: np.random.Generator) -> Iterator[Bools]:
     sizes = unit_sizes(log)
-    for _ in range(1 if len(log) > _LARGE else 2):
+    for _ in range(1 if len(log) > _LARGE or log.n_states > _MANY_STATES else 2):
         half = np.repeat(rng.permutation(len(sizes)) % 2 == 0, sizes)
         yield from (half, ~half)
 

@@ -10,7 +10,7 @@ from retroq.arrays import Bools, Floats, Ints, offsets_of
 from retroq.checks import discount
 from retroq.exact.graph import Graph
 from retroq.exact.solve import default_tolerance, optimum
-from retroq.exact.system import System
+from retroq.exact.system import System, reward_scale
 from retroq.problems.counts import Counts
 from retroq.problems.labels import Labels
 from retroq.problems.mdp import MDP
@@ -25,6 +25,7 @@ class EmpiricalSolution:
     """(S,) action indices, with -1 where no action was tried."""
 
 
+_MANY_STATES = 20_000
 _PLANS: WeakKeyDictionary[Counts, tuple[float, EmpiricalSolution]] = WeakKeyDictionary()
 
 
@@ -119,6 +120,8 @@ def solve_empirical(counts: Counts, model: MDP, guess: Floats | None = None) -> 
             np.full(model.available.shape, -np.inf), idle, np.full(counts.n_states, -1)
         )
     tolerance = default_tolerance(counts.reward_means)
+    if counts.n_states > _MANY_STATES:  # Digits far below the sampling error cost most of the time.
+        tolerance = 1e-5 * reward_scale(counts.reward_means)
     try:
         best = optimum(model, tolerance, guess, proved=False)
     except ValueError:

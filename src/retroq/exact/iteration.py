@@ -227,11 +227,12 @@ def answer(
 ) -> Answer:
     """The optimal values, from a first policy. `errors` bounds each reward's, and is used up.
 
-    At γ = 1 the search runs down to rounding and the bound costs another, which only `proved` asks.
+    At γ = 1 a bound takes a search down to rounding and then another, which only `proved` asks.
     """
     undiscounted = system.gamma == 1
     cap = _cap(system, errors) if undiscounted else math.inf
-    best = _stage(system, policy, errors, 0.8 * tolerance * (1 - system.gamma), undiscounted, guess)
+    leak = 1e-4 if undiscounted and not proved else 1 - system.gamma
+    best = _stage(system, policy, errors, 0.8 * tolerance * leak, undiscounted, guess)
     if undiscounted and not proved:
         return best
     if undiscounted:

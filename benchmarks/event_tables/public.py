@@ -132,7 +132,8 @@ def measure(path):
     command = [sys.executable, "-m", "retroq", "learn", path, "--gamma", str(Wide.gamma)]
     command += ["--episode", "unit", *(f"--column={role}" for role in roles)]
     began = time.perf_counter()
-    with subprocess.Popen([*command, "--out", path.with_suffix("")], stdout=sys.stderr) as child:
+    command += ["--out", path.with_suffix("")]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"retroq failed with status {os.waitstatus_to_exitcode(status)}")

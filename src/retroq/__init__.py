@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from retroq.exact.solve import solve as solve
     from retroq.experiments.compare import Comparison as Comparison
     from retroq.experiments.compare import compare as compare
+    from retroq.io.example import example_table as example_table
     from retroq.io.load import load as load
     from retroq.io.log import Log as Log
     from retroq.learning.methods import Method as Method
@@ -42,6 +43,7 @@ _HOMES = {
     "api.learn": ["Interrupted", "learn"],
     "problems.builtin": ["chain", "garnet", "grid_world", "riverswim"],
     "problems.linear_mdp": ["baird", "linear_mdp"],
+    "io.example": ["example_table"],
     "io.load": ["load"],
     "io.log": ["Log"],
     "problems.mdp": ["MDP"],

@@ -1,4 +1,4 @@
-"""The commands that put a saved run to use: apply and export."""
+"""The commands that write a table or a policy to a file: apply, export and example."""
 
 import sys
 from pathlib import Path
@@ -67,3 +67,16 @@ def _files_of(run: Path) -> list[Path]:
     from retroq.io.folders import LOG, RUN_FILES
 
     return [(run.parent if run.name == "run.json" else run) / name for name in (*RUN_FILES, LOG)]
+
+
+def example(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A .csv file.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a made-up table of a club's members, to try `learn` on."""
+    from retroq.io.example import example_table
+    from retroq.io.writing import check_target, write_csv
+
+    check_target(file := file.expanduser(), overwrite, ())
+    write_csv(file, {column.name: column.to_numpy() for column in example_table()})
+    say(f"Saved to {file}")

@@ -7,6 +7,8 @@ estimator. Each episode has an influence on it, and differences of influences pa
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from retroq.evaluation.influences import Value
 
 _FEWEST_ROWS = 25
 _MOST_UNSUPPORTED = 0.03
-_SHOWN_ACTIONS = 4
+_SHOWN_ACTIONS, _GROUPS, _ROUNDING = 4, 8, 1e-12
 _SMALL = 50_000
 """Below so many rows, residuals are corrected for their leverage."""
 
@@ -30,57 +32,102 @@ def evaluate(data: FittedLog, tables: Sequence[Array] | None) -> Value:
     """Of the policy that follows one table in each fold, or of the logged behaviour."""
     log = data.log
     now, after, ratios, lacking = _following(data, tables or [data.chances] * FOLDS)
-    ratios = ratios if tables else np.ones(len(log))
-    if tables and (reason := _without_overlap(ratios, lacking)):
+    reason = _without_overlap(ratios, lacking) if tables else None
+    if reason := reason or (_ENDLESS if log.gamma == 1 and not log.terminated.any() else None):
         return Value(math.nan, np.zeros(len(data.fold_of_unit)), reason=reason)
-    used, starts = np.flatnonzero(ratios), np.flatnonzero(log.starts)
-    # Where an offset cannot change the choice of episodes' length, its digits are kept out.
-    offset = float(log.reward.mean()) if log.terminated.all() or log.gamma == 0 else 0.0
-
-    def at(rows: Ints, following: bool = False) -> Floats:
-        states, own = (log.next_state, after) if following else (log.state, now)
-        return np.concatenate([data.features[states[rows]], own[rows]], axis=1, dtype=np.float64)
-
-    def drops(rows: Ints, here: Floats) -> Floats:
-        discounts = log.gamma * ~log.terminated[rows, None]
-        return here - discounts * at(rows, following=True) if discounts.any() else here
-
-    basis, kurtoses = _orthonormal(at(np.arange(0, len(log), len(log) // 20_000 + 1)))
-    size = len(basis)
-    cross, gram, paid = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
-    for rows in _chunks(used):
-        weighted = (here := at(rows)).T * ratios[rows]
-        cross += weighted @ drops(rows, here)
-        paid += weighted @ (log.reward[rows] - offset)
-        gram += weighted @ here if len(log) < _SMALL else 0
-    first = basis.T @ sum(at(rows).sum(axis=0) for rows in _chunks(starts)) / len(starts)
-    # A quarter of a row's worth of shrinkage settles directions that few rows show.
-    ridge = np.diag(0.25 * kurtoses * np.sum(ratios**2) / ratios.sum())
-    inverse = np.linalg.pinv(basis.T @ cross @ basis + ridge, 1e-13)
-    weights, dual = basis @ inverse @ (basis.T @ paid), basis @ inverse.T @ first
-    spread = basis @ np.linalg.pinv(basis.T @ gram @ basis + ridge, hermitian=True) @ basis.T
-    effects, horizon, squares = np.zeros(len(log)), 0.0, 0.0
-    for rows in _chunks(used):
-        visits = (here := at(rows)) @ dual * ratios[rows]
-        effects[rows] = visits * (log.reward[rows] - offset - drops(rows, here) @ weights)
-        if len(log) < _SMALL:
-            leverage = np.einsum("ij,ij->i", here @ spread, here) * ratios[rows]
-            effects[rows] /= np.sqrt(1 - leverage.clip(0, 0.75))
-        horizon, squares = horizon + float(visits.sum()), squares + float(visits @ visits)
-    values = np.concatenate([at(rows) @ weights for rows in _chunks(starts)])
-    effects[starts] += (values - values.mean()) / len(starts)
-    influences = np.bincount(data.unit, effects)
-    longest = 1.2 / (1 - log.gamma) if log.gamma < 1 else len(log) / 10
-    reason = None if 0.5 < horizon <= max(longest, 1.2) else _ENDLESS
-    if tables and not reason and horizon**2 / squares < _FEWEST_ROWS:
-        reason = (
-            f"The policy's value rests on the equivalent of under {_FEWEST_ROWS} rows, as the log "
-            "seldom took its actions or came to its states. Record more of them."
-        )
-    return Value(offset + float(values.mean()), influences - influences.mean(), horizon, reason)
+    equations = _Equations(data, now, after, ratios if tables else np.ones(len(log)))
+    # Over a long horizon few episodes end, and many features make the equations nearly singular.
+    everything, own = np.arange(equations.size), np.r_[0, data.features.shape[1] : equations.size]
+    for features in everything, own:
+        if (solution := equations.solve(features)).is_stable:
+            return equations.value(solution, needs_rows=bool(tables))
+    return replace(equations.value(solution, needs_rows=False), reason=_ENDLESS)
 
 
 _ENDLESS = "The log does not show how long the policy's episodes last. Try a lower gamma."
+
+
+class _Solution(NamedTuple):
+    weights: Floats
+    dual: Floats
+    """The weights of the ratio of the policy's visits to the log's."""
+    spread: Floats
+    """The inverse Gram matrix, for leverages."""
+    bias: float
+    is_stable: bool
+
+
+class _Equations:
+    """Σ ρ·φ(s)·(r + γ·φ(s′)·w − φ(s)·w) = 0, summed for each of some groups of episodes."""
+
+    def __init__(self, data: FittedLog, now: Array, after: Array, ratios: Floats) -> None:
+        log = self.log = data.log
+        self.data, self.now, self.after, self.ratios = data, now, after, ratios
+        self.used, self.starts = np.flatnonzero(ratios), np.flatnonzero(log.starts)
+        size = self.size = data.features.shape[1] + now.shape[1]
+        self.cross, self.paid = np.zeros((_GROUPS, size, size)), np.zeros((_GROUPS, size))
+        self.gram, groups = np.zeros((size, size)), data.unit[self.used] % _GROUPS
+        for group in range(_GROUPS):
+            for rows in _chunks(self.used[groups == group]):
+                weighted = (here := self.at(rows)).T * ratios[rows]
+                self.cross[group] += weighted @ self.drops(rows, here)
+                self.paid[group] += weighted @ log.reward[rows]
+                self.gram += weighted @ here if len(log) < _SMALL else 0
+        self.first = np.sum([self.at(rows).sum(axis=0) for rows in _chunks(self.starts)], axis=0)
+        self.first /= len(self.starts)
+
+    def at(self, rows: Ints, following: bool = False) -> Floats:
+        states, own = (self.log.next_state, self.after) if following else (self.log.state, self.now)
+        shared = self.data.features[states[rows]]
+        return np.concatenate([shared, own[rows]], axis=1, dtype=np.float64)
+
+    def drops(self, rows: Ints, here: Floats) -> Floats:
+        discounts = self.log.gamma * ~self.log.terminated[rows, None]
+        return here - discounts * self.at(rows, following=True) if discounts.any() else here
+
+    def solve(self, features: Ints) -> _Solution:
+        """With some of the features. Leaving each group out gives the bias, as in the jackknife."""
+        sample = self.at(np.arange(0, len(self.log), len(self.log) // 20_000 + 1))
+        within, kurtoses = _orthonormal(sample[:, features])
+        basis = np.eye(self.size)[:, features] @ within
+        # A quarter of a row's worth of shrinkage settles directions that few rows show.
+        ridge = np.diag(0.25 * kurtoses * np.sum(self.ratios**2) / self.ratios.sum())
+        cross, paid = basis.T @ self.cross @ basis + ridge / _GROUPS, self.paid @ basis
+        first, inverse = self.first @ basis, np.linalg.pinv(cross.sum(axis=0), 1e-13)
+        weights, dual = inverse @ paid.sum(axis=0), first @ inverse
+        left = paid - cross @ weights
+        linear = left @ dual * _GROUPS / (_GROUPS - 1)
+        exact = np.einsum(
+            "gi,gi->g", first @ np.linalg.pinv(cross.sum(axis=0) - cross, 1e-13), left
+        )
+        bias, rounding = (1 - _GROUPS) * float(exact.mean()), _ROUNDING * abs(first @ weights)
+        errors = [float(np.linalg.norm(x)) for x in (linear, exact)]
+        is_stable = abs(bias) <= errors[0] + rounding and errors[1] <= 1.5 * errors[0] + rounding
+        spread = basis @ np.linalg.pinv(basis.T @ self.gram @ basis + ridge, hermitian=True)
+        return _Solution(basis @ weights, basis @ dual, spread @ basis.T, bias, bool(is_stable))
+
+    def value(self, solution: _Solution, needs_rows: bool) -> Value:
+        log, ratios, weights = self.log, self.ratios, solution.weights
+        effects, horizon, squares = np.zeros(len(log)), 0.0, 0.0
+        for rows in _chunks(self.used):
+            visits = (here := self.at(rows)) @ solution.dual * ratios[rows]
+            effects[rows] = visits * (log.reward[rows] - self.drops(rows, here) @ weights)
+            if len(log) < _SMALL:
+                leverage = np.einsum("ij,ij->i", here @ solution.spread, here) * ratios[rows]
+                effects[rows] /= np.sqrt(1 - leverage.clip(0, 0.75))
+            horizon, squares = horizon + float(visits.sum()), squares + float(visits @ visits)
+        values = np.concatenate([self.at(rows) @ weights for rows in _chunks(self.starts)])
+        effects[self.starts] += (values - values.mean()) / len(values)
+        influences, value = np.bincount(self.data.unit, effects), float(values.mean())
+        longest = 1.2 / (1 - log.gamma) if log.gamma < 1 else len(log) / 10
+        reason = None if 0.5 < horizon <= max(longest, 1.2) else _ENDLESS
+        if needs_rows and not reason and horizon**2 / squares < _FEWEST_ROWS:
+            reason = (
+                f"The policy's value rests on the equivalent of under {_FEWEST_ROWS} rows, as the "
+                "log seldom took its actions or came to its states. Record more of them."
+            )
+        slack = abs(solution.bias) + _ROUNDING * abs(value)
+        return Value(value - solution.bias, influences - influences.mean(), horizon, reason, slack)
 
 
 def _chunks(rows: Ints) -> Iterator[Ints]:

@@ -30,7 +30,7 @@ from retroq.problems.log import LogData
 Candidate = ColumnPolicy | Learned
 _USUAL, _TABLE = "the usual action", "a table of states"
 _CONSTANTS, _TREE_ROWS, _SIDE_BY_SIDE = 8, 40_000, 200_000
-_CLEARLY = 1.5
+_CLEARLY = 2.0
 """Standard errors by which another policy must beat the first to replace it."""
 
 
@@ -132,7 +132,7 @@ def _best(gains: dict[str, Value], units: Bools) -> str:
 
     def judged(gain: Value) -> tuple[float, float]:
         own = gain.influences[units] / units.mean()
-        return gain.value + float(own.sum()), float(np.sqrt(np.sum(own * own)))
+        return gain.value + float(own.sum()), float(np.sqrt(np.sum(own * own) + gain.slack**2))
 
     first = next(iter(gains))
     if gains[first].reason:
@@ -144,4 +144,4 @@ def _best(gains: dict[str, Value], units: Bools) -> str:
         for name, (lead, error) in leads.items()
         if lead > _CLEARLY * error or (is_losing and name == _USUAL and lead > 0)
     ]
-    return max(better, key=lambda name: leads[name][0], default=first)
+    return max(better, key=lambda name: leads[name][0] - leads[name][1], default=first)

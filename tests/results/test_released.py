@@ -1,5 +1,6 @@
 """Results that a release saved must open, whole, in every later one. Never rewrite these files."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +9,23 @@ import pytest
 import retroq as rq
 
 SAVED = Path(__file__).parent / "format1"
+SECOND = SAVED.with_name("format2")
 
 
-@pytest.mark.parametrize("name", ["table", "tiles", "network", "log"])
-def test_a_run_opens_and_can_be_saved_again(name, tmp_path):
-    run = rq.load_run(SAVED / name)
+@pytest.mark.parametrize(
+    "file",
+    sorted(SAVED.parent.glob("format*/*/run.json")),
+    ids=lambda file: "-".join(file.parts[-3:-1]),
+)
+def test_a_run_opens_and_can_be_saved_again(file, tmp_path):
+    run = rq.load_run(file)
     run.save(tmp_path)
     assert str(rq.load_run(tmp_path)) == str(run) and (tmp_path / "report.html").is_file()
 
 
-def test_a_table_keeps_its_values_and_its_log():
-    run, mdp = rq.load_run(SAVED / "table"), rq.grid_world("S.G", slip=0.2)
+@pytest.mark.parametrize("saved", [SAVED, SECOND], ids=["1", "2"])
+def test_a_table_keeps_its_values_and_its_log(saved):
+    run, mdp = rq.load_run(saved / "table"), rq.grid_world("S.G", slip=0.2)
     assert run.value == pytest.approx(rq.evaluate(mdp, run.policy)[0])
     assert len(run.log) == run.curve["steps"][-1] == 300 and run.certificate.gap > run.gap
 
@@ -55,6 +62,15 @@ def test_a_network_still_computes_what_its_file_says():
     assert np.ptp(expected) > 0
 
 
-def test_a_comparison_opens():
-    table = rq.Comparison.load(SAVED / "comparison").table
+@pytest.mark.parametrize("name", ["columns", "tree"])
+def test_a_policy_on_columns_keeps_its_q_and_its_gain(name):
+    """Saying yes saves x, which is uniform from -1 to 1, and practice tossed a coin."""
+    run, rows = rq.load_run(SECOND / name), {"kind": ["=a", "new"], "x": [-0.5, 0.5]}
+    assert run.predict(rows).tolist() == ["no", "yes"] and run.gain.low < 0.25 < run.gain.high
+    np.testing.assert_allclose(run.q_values(rows), [[0, -0.5], [0, 0.5]], atol=0.02)
+
+
+@pytest.mark.parametrize("saved", [SAVED, SECOND], ids=["1", "2"])
+def test_a_comparison_opens(saved, tmp_path):
+    table = rq.Comparison.load(shutil.copytree(saved / "comparison", tmp_path / "copy")).table
     assert table["method"].to_list() == ["q", "q", "rer", "rer"]

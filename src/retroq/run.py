@@ -12,8 +12,8 @@ from retroq.evaluation.gain import Gain
 from retroq.evaluation.profile import Profile
 from retroq.functions.learned import Learned
 from retroq.learning.history import History
-from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
+from retroq.problems.problem import ProblemInfo
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -24,7 +24,7 @@ from retroq.functions.policy_tree import Split
 from retroq.functions.regression import Form
 from retroq.functions.terms import Factor
 from retroq.problems.columns import day_number
-from retroq.problems.info import ProblemInfo
+from retroq.problems.problem import ProblemInfo
 from retroq.reports.commands import command_line, command_of
 from retroq.reports.picture import picture_of
 from retroq.reports.recommendation import for_each, recommendation

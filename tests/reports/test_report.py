@@ -15,8 +15,8 @@ from retroq.cli.app import main
 from retroq.cli.options import literal
 from retroq.evaluation.evaluator import Findings
 from retroq.functions.learned import Learned
-from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
+from retroq.problems.problem import ProblemInfo
 from retroq.reports import commands, views
 from retroq.reports.markup import document
 

@@ -21,8 +21,8 @@ from retroq.functions.policy_tree import Split
 from retroq.functions.regression import Form
 from retroq.functions.terms import Factor
 from retroq.problems.columns import Column
-from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
+from retroq.problems.problem import ProblemInfo
 
 SAVED = Path(__file__).parent / "format1"
 DAYS = [datetime.date(2023, 12, 31), datetime.date(2024, 2, 29), datetime.date(2024, 3, 1)]

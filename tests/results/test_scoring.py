@@ -12,8 +12,8 @@ from gymnasium import spaces
 import retroq as rq
 from retroq.functions import projection
 from retroq.functions.learned import Learned
-from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
+from retroq.problems.problem import ProblemInfo
 from retroq.problems.spaces import Space
 
 SAVED = Path(__file__).parent / "format1"

@@ -26,12 +26,11 @@ from retroq.functions.learned import Learned
 from retroq.io.folders import inputs_of
 from retroq.io.load import load, source_of
 from retroq.problems.env import LiveEnv
-from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import amount
 from retroq.problems.log import LogData
 from retroq.problems.mdp import MDP
 from retroq.problems.policies import uniform
-from retroq.problems.problem import Problem
+from retroq.problems.problem import Problem, ProblemInfo
 from retroq.problems.simulator import Simulator
 
 

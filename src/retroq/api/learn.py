@@ -20,8 +20,7 @@ from retroq.learning.history import TrainerHistory, policy_of
 from retroq.learning.methods import Method
 from retroq.learning.settings import Options
 from retroq.learning.trainer import Trainer
-from retroq.problems.info import ProblemInfo
-from retroq.problems.problem import Problem
+from retroq.problems.problem import Problem, ProblemInfo
 
 _GOALS = ("steps", "epsilon", "delta", "reward_range", "return_range")
 """What may change when a run is resumed."""

@@ -13,9 +13,9 @@ from retroq.arrays import Floats
 from retroq.evaluation.evaluator import Evaluator, Policy
 from retroq.learning.history import policy_of
 from retroq.learning.trainer import Trainer
-from retroq.problems.info import data_hash, row_hashes
 from retroq.problems.log import LogData
 from retroq.problems.policies import as_probabilities
+from retroq.problems.problem import data_hash, row_hashes
 
 
 def share_seen(policy: Any, chances: Floats, log: LogData, columns: Any) -> float:

@@ -11,9 +11,8 @@ from retroq.arrays import Array, Floats, Ints
 from retroq.functions.learned import best_allowed, choose
 from retroq.io.states import columns_of, frame_of, read_states
 from retroq.problems.columns import Column
-from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels, plain, some
-from retroq.problems.problem import Problem
+from retroq.problems.problem import Problem, ProblemInfo
 from retroq.run import RunData
 
 if TYPE_CHECKING:

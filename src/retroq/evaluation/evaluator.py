@@ -20,8 +20,7 @@ from retroq.exact.evaluate import episode_return, evaluate, largest_errors, wher
 from retroq.exact.policy_values import PolicyValues
 from retroq.exact.solve import Solution, solve, start_value
 from retroq.problems.counts import Counts
-from retroq.problems.info import kind_of
-from retroq.problems.problem import Problem
+from retroq.problems.problem import Problem, kind_of
 
 Actor = Callable[[Any, Any], int]
 """From an observation and its mask to the index of an action."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from retroq.arrays import Bools, Floats, Ints, one_blas_thread
 from retroq.evaluation.folds import some_units
-from retroq.problems.info import is_continuous
 from retroq.problems.log import LogData
+from retroq.problems.problem import is_continuous
 
 _FEW_STATES, _FEW_LEVELS, _MOST_BINS = 24, 60, 300
 _AMPLE = 30, 200

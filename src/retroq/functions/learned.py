@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from retroq.arrays import Array, Bools, Floats, Ints
-from retroq.problems.info import ProblemInfo
+from retroq.problems.problem import ProblemInfo
 
 
 class QFunction(Protocol):

@@ -26,9 +26,9 @@ from retroq.learning.checkpoints import Checkpoint
 from retroq.learning.history import History
 from retroq.problems.columns import Column, Naming
 from retroq.problems.grid import Grid
-from retroq.problems.info import ProblemInfo
 from retroq.problems.labels import Labels
 from retroq.problems.log import LogData
+from retroq.problems.problem import ProblemInfo
 from retroq.problems.spaces import Space
 from retroq.run import RunData
 

@@ -10,7 +10,7 @@ from retroq.arrays import Ints
 from retroq.io.states import frame_of
 from retroq.io.table import factor
 from retroq.problems.columns import Column
-from retroq.problems.info import ProblemInfo
+from retroq.problems.problem import ProblemInfo
 
 
 def key_columns(problem: ProblemInfo) -> list[Column]:

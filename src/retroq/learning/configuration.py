@@ -12,8 +12,7 @@ from retroq.evaluation.generalising import generalises, is_noiseless_motion
 from retroq.learning.methods import METHODS, Method, imported, named, parameters
 from retroq.learning.representations import Representation
 from retroq.learning.settings import Computed, checked, group, growth_rate
-from retroq.problems.info import is_continuous, kind_of
-from retroq.problems.problem import Problem
+from retroq.problems.problem import Problem, is_continuous, kind_of
 
 _CAPACITY = 100_000
 _CACHED_FEATURES = 10_000_000  # The default buffer keeps no more than so many,

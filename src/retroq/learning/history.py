@@ -12,8 +12,8 @@ from retroq.evaluation.evaluator import Actor, Evaluator, Policy
 from retroq.functions.learned import Learned, choose
 from retroq.learning.checkpoints import Checkpoint
 from retroq.learning.trainer import Trainer
-from retroq.problems.info import ProblemInfo
 from retroq.problems.log import LogData
+from retroq.problems.problem import ProblemInfo
 
 
 @dataclass

@@ -12,9 +12,8 @@ from retroq.functions.learned import Learned
 from retroq.functions.linear import Linear, tabulate
 from retroq.functions.projection import FeatureMap, Projection
 from retroq.functions.table import Table, new_table
-from retroq.problems.info import points_of
 from retroq.problems.log import LogData
-from retroq.problems.problem import Problem
+from retroq.problems.problem import Problem, points_of
 from retroq.problems.spaces import Space
 
 _MAP_OPTIONS = {"tiles": ("tilings", "tiles"), "fourier": ("fourier_order",)}

@@ -5,9 +5,8 @@ import numpy as np
 from retroq.arrays import Array
 from retroq.functions.inputs import MOST_CATEGORIES
 from retroq.problems.env import LiveEnv
-from retroq.problems.info import points_of
 from retroq.problems.log import LogData
-from retroq.problems.problem import Problem
+from retroq.problems.problem import Problem, points_of
 from retroq.problems.spaces import Leaf, Space
 
 

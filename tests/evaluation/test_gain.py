@@ -144,3 +144,18 @@ def test_margins_are_at_least_the_normal_ones_in_any_unit(seed, unit):
     down, up = Value(0, influences).margins()
     assert up > down > 1.96 * np.linalg.norm(influences)
     assert Value(0, -unit * influences).margins() == pytest.approx((unit * up, unit * down))
+
+
+def test_a_policy_that_leaves_the_logged_states_gets_no_gain():
+    """Practice always renews a worn machine in time, so no row shows what never renewing costs."""
+    rng, parts = np.random.default_rng(0), []
+    wear = np.zeros(100)
+    for step in range(60):
+        action = 1 * (rng.random(100) < np.where(wear > 4, 0.6, 0.1))
+        events = {"action": action, "reward": rng.normal(size=100) - wear**2 - 20 * action}
+        parts.append(
+            pl.DataFrame({"episode": np.arange(100), "step": step, "state": wear, **events})
+        )
+        wear = wear * (1 - action) + rng.exponential(0.5, 100)
+    log = rq.load(pl.concat(parts), 0.95, ends="cut-off")
+    assert rq.assess(0, log).gain.value is None and rq.assess(1, log).gain.high < 0

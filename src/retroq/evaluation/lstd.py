@@ -18,6 +18,8 @@ from retroq.evaluation.influences import Value
 
 _FEWEST_ROWS = 25
 _MOST_UNSUPPORTED = 0.03
+_MOST_NEGATIVE = 1.5
+"""Of the sum of the visit ratios' sizes to their sum. True ratios are never below 0."""
 _SHOWN_ACTIONS, _GROUPS, _ROUNDING = 4, 8, 1e-12
 _SMALL = 50_000
 """Below so many rows, residuals are corrected for their leverage."""
@@ -104,18 +106,21 @@ class _Equations:
         errors = [float(np.linalg.norm(x)) for x in (linear, exact)]
         is_stable = abs(bias) <= errors[0] + rounding and errors[1] <= 1.5 * errors[0] + rounding
         spread = basis @ np.linalg.pinv(basis.T @ self.gram @ basis + ridge, hermitian=True)
+        # A second pass undoes the shrinkage wherever the rows do show a direction.
+        weights, dual = weights + inverse @ ridge @ weights, dual + dual @ ridge @ inverse
         return _Solution(basis @ weights, basis @ dual, spread @ basis.T, bias, bool(is_stable))
 
     def value(self, solution: _Solution, needs_rows: bool) -> Value:
         log, ratios, weights = self.log, self.ratios, solution.weights
-        effects, horizon, squares = np.zeros(len(log)), 0.0, 0.0
+        effects, sums = np.zeros(len(log)), np.zeros(3)
         for rows in _chunks(self.used):
             visits = (here := self.at(rows)) @ solution.dual * ratios[rows]
             effects[rows] = visits * (log.reward[rows] - self.drops(rows, here) @ weights)
             if len(log) < _SMALL:
                 leverage = np.einsum("ij,ij->i", here @ solution.spread, here) * ratios[rows]
                 effects[rows] /= np.sqrt(1 - leverage.clip(0, 0.75))
-            horizon, squares = horizon + float(visits.sum()), squares + float(visits @ visits)
+            sums += visits.sum(), np.abs(visits).sum(), visits @ visits
+        horizon, magnitude, squares = sums.tolist()
         values = np.concatenate([self.at(rows) @ weights for rows in _chunks(self.starts)])
         effects[self.starts] += (values - values.mean()) / len(values)
         influences, value = np.bincount(self.data.unit, effects), float(values.mean())
@@ -125,6 +130,11 @@ class _Equations:
             reason = (
                 f"The policy's value rests on the equivalent of under {_FEWEST_ROWS} rows, as the "
                 "log seldom took its actions or came to its states. Record more of them."
+            )
+        if needs_rows and not reason and magnitude > _MOST_NEGATIVE * horizon:
+            reason = (
+                "The policy leads to states that the log seldom came to, so its value could only "
+                "be extrapolated. Try it in a small experiment."
             )
         slack = abs(solution.bias) + _ROUNDING * abs(value)
         return Value(value - solution.bias, influences - influences.mean(), horizon, reason, slack)

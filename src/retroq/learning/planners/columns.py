@@ -32,6 +32,8 @@ _USUAL, _TABLE = "the usual action", "a table of states"
 _CONSTANTS, _TREE_ROWS, _SIDE_BY_SIDE = 8, 40_000, 200_000
 _CLEARLY = 2.0
 """Standard errors by which another policy must beat the first to replace it."""
+_NOISIER = 4.0
+"""A lead that is so many times less certain than the first's own gain may be a wild estimate."""
 
 
 class ColumnLearner(Learner):
@@ -138,10 +140,11 @@ def _best(gains: dict[str, Value], units: Bools) -> str:
     if gains[first].reason:
         return first
     leads = {name: judged(gain - gains[first]) for name, gain in gains.items() if not gain.reason}
-    is_losing = judged(gains[first])[0] < 0
+    gained, noise = judged(gains[first])
     better = [
         name
         for name, (lead, error) in leads.items()
-        if lead > _CLEARLY * error or (is_losing and name == _USUAL and lead > 0)
+        if error <= _NOISIER * noise
+        if lead > _CLEARLY * error or (gained < 0 and name == _USUAL and lead > 0)
     ]
     return max(better, key=lambda name: leads[name][0] - leads[name][1], default=first)

@@ -18,8 +18,7 @@ from retroq.evaluation.influences import Value
 
 _FEWEST_ROWS = 25
 _MOST_UNSUPPORTED = 0.03
-_MOST_NEGATIVE = 1.5
-"""Of the sum of the visit ratios' sizes to their sum. True ratios are never below 0."""
+_IMBALANCED = 1.5
 _SHOWN_ACTIONS, _GROUPS, _ROUNDING = 4, 8, 1e-12
 _SMALL = 50_000
 """Below so many rows, residuals are corrected for their leverage."""
@@ -30,8 +29,11 @@ def chances_in(table: Array, states: Ints, n_actions: int) -> Floats:
     return table[states] if table.ndim == 2 else 1.0 * (table[states, None] == np.arange(n_actions))
 
 
-def evaluate(data: FittedLog, tables: Sequence[Array] | None) -> Value:
-    """Of the policy that follows one table in each fold, or of the logged behaviour."""
+def evaluate(data: FittedLog, tables: Sequence[Array] | None, is_strict: bool = False) -> Value:
+    """Of the policy that follows one table in each fold, or of the logged behaviour.
+
+    With `is_strict`, a policy that drifts past the logged states gets no second try.
+    """
     log = data.log
     now, after, ratios, lacking = _following(data, tables or [data.chances] * FOLDS)
     reason = _without_overlap(ratios, lacking) if tables else None
@@ -41,12 +43,22 @@ def evaluate(data: FittedLog, tables: Sequence[Array] | None) -> Value:
     # Over a long horizon few episodes end, and many features make the equations nearly singular.
     everything, own = np.arange(equations.size), np.r_[0, data.features.shape[1] : equations.size]
     for features in everything, own:
-        if (solution := equations.solve(features)).is_stable:
-            return equations.value(solution, needs_rows=bool(tables))
-    return replace(equations.value(solution, needs_rows=False), reason=_ENDLESS)
+        if not (solution := equations.solve(features)).is_stable:
+            continue
+        found, imbalance = equations.value(solution, needs_rows=bool(tables))
+        if not tables or found.reason or imbalance <= _IMBALANCED:
+            return found
+        # A column that only grows, such as tenure, takes any policy a little past the log.
+        if is_strict or features is own or imbalance > 2 * _IMBALANCED:
+            return replace(found, reason=_EXTRAPOLATED)
+    return Value(math.nan, np.zeros(len(data.fold_of_unit)), reason=_ENDLESS)
 
 
 _ENDLESS = "The log does not show how long the policy's episodes last. Try a lower gamma."
+_EXTRAPOLATED = (
+    "The policy leads to states that the log seldom came to, so its value could only be "
+    "extrapolated. Try it in a small experiment."
+)
 
 
 class _Solution(NamedTuple):
@@ -110,7 +122,8 @@ class _Equations:
         weights, dual = weights + inverse @ ridge @ weights, dual + dual @ ridge @ inverse
         return _Solution(basis @ weights, basis @ dual, spread @ basis.T, bias, bool(is_stable))
 
-    def value(self, solution: _Solution, needs_rows: bool) -> Value:
+    def value(self, solution: _Solution, needs_rows: bool) -> tuple[Value, float]:
+        """With the sum of the visit ratios' sizes over their sum. True ratios are never below 0."""
         log, ratios, weights = self.log, self.ratios, solution.weights
         effects, sums = np.zeros(len(log)), np.zeros(3)
         for rows in _chunks(self.used):
@@ -131,13 +144,9 @@ class _Equations:
                 f"The policy's value rests on the equivalent of under {_FEWEST_ROWS} rows, as the "
                 "log seldom took its actions or came to its states. Record more of them."
             )
-        if needs_rows and not reason and magnitude > _MOST_NEGATIVE * horizon:
-            reason = (
-                "The policy leads to states that the log seldom came to, so its value could only "
-                "be extrapolated. Try it in a small experiment."
-            )
         slack = abs(solution.bias) + _ROUNDING * abs(value)
-        return Value(value - solution.bias, influences - influences.mean(), horizon, reason, slack)
+        found = Value(value - solution.bias, influences - influences.mean(), horizon, reason, slack)
+        return found, magnitude / max(horizon, 0.5)
 
 
 def _chunks(rows: Ints) -> Iterator[Ints]:

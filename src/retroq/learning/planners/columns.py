@@ -66,7 +66,10 @@ class ColumnLearner(Learner):
                 tables[name].append(np.full(log.n_states, -1, np.int32))
                 tables[name][fold][states] = self._table(candidate, states)
         logged = behaviour_value(data)
-        gains = {name: lstd.evaluate(data, each) - logged for name, each in tables.items()}
+        gains = {
+            name: lstd.evaluate(data, each, is_strict=place > 0) - logged
+            for place, (name, each) in enumerate(tables.items())
+        }
         name = _best(gains, np.ones(len(data.fold_of_unit), bool))
         # The choice is cross-fitted too, so that it cannot flatter the winner.
         held_out = [tables[_best(gains, data.fold_of_unit != k)][k] for k in range(FOLDS)]

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import retroq as rq
 
+gc.set_threshold(100_000)  # As the command does: the libraries hold many objects, and no garbage.
 settings.register_profile(
     "quick",
     max_examples=40,

@@ -30,6 +30,7 @@ def samples_in(page):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_example(example, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")
@@ -37,6 +38,7 @@ def test_example(example, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("page", list(filter(samples_in, PAGES)), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_samples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (script := tmp_path / "samples.py").write_text("\n".join(samples_in(page)), "utf-8")

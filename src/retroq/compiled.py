@@ -8,6 +8,7 @@ every index.
 
 import ctypes
 import functools
+import gc
 import hashlib
 import re
 import threading
@@ -110,10 +111,14 @@ def compiling() -> Iterator[None]:
     """NUMBA_DISABLE_JIT is for debugging the user's own code. Kernels cannot run uncompiled."""
     with _COMPILING:
         disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+        collects = gc.isenabled()
+        gc.disable()  # Compiling makes many objects, and each full collection reads them all.
         try:
             yield
         finally:
             numba.config.DISABLE_JIT = disabled
+            if collects:
+                gc.enable()
 
 
 @contextmanager

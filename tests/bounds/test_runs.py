@@ -6,6 +6,8 @@ import pytest
 import retroq as rq
 from retroq import bounds
 
+pytestmark = pytest.mark.slow
+
 FRESH = {"method": "rer", "reuse": False, "record": True}
 
 

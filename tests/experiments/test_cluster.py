@@ -12,6 +12,8 @@ from polars.testing import assert_frame_equal
 
 import retroq as rq
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 
 

@@ -103,6 +103,7 @@ def test_a_live_env_is_fresh_for_each_job_in_a_process_or_not():
     assert here.table["value"].max() < 2.21 and here.table["value"].n_unique() == 3
 
 
+@pytest.mark.slow
 def test_the_greedy_return_is_the_estimate_of_learn():
     found = rq.compare("CartPole-v1", ["q"], seeds=1, steps=300, points=2)
     estimate = rq.learn("CartPole-v1", "q", steps=300).estimate
@@ -287,6 +288,7 @@ def test_bad_arguments_are_refused_before_any_work(lake, tmp_path, arguments, me
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_networks_are_compared_in_processes():
     settings = {"network": (8,), "steps": 400}
     found = rq.compare("CartPole-v1", ["rer"], seeds=4, points=1, workers=2, **settings)

@@ -11,6 +11,8 @@ from retroq.cli.app import main
 from retroq.experiments.reproduction import lemmas, misprints, orders, periods
 from retroq.experiments.reproduction.reproduce import reproduce
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("eta", "window", "value"),

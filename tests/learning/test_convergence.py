@@ -19,6 +19,7 @@ def slippery():
 
 @pytest.mark.parametrize("method", [*LOOP, "auto", "empirical", "cautious", "fitted"])
 @pytest.mark.parametrize("build", [slippery, lambda: rq.garnet(8, 3, 3, seed=5, gamma=0.9)])
+@pytest.mark.slow
 def test_converges_to_the_optimal_values(method, build):
     mdp = build()
     best = rq.solve(mdp)

@@ -82,6 +82,7 @@ def test_every_finite_space_gets_a_table(space, show, tmp_path):
     ],
 )
 @pytest.mark.parametrize("features", ["tiles", "fourier"])
+@pytest.mark.slow
 def test_features_suit_bounded_and_unbounded_observations(features, space, show, tmp_path):
     rq.learn(
         corridor(space, show, limit=20), gamma=0.9, steps=6000, features=features, out=tmp_path

@@ -53,6 +53,7 @@ def test_compiled_and_plain_steps_give_the_same_run(settings):
     np.testing.assert_allclose(compiled.q[:4], rq.solve(climb_model()).q[:4], atol=0.05)
 
 
+@pytest.mark.slow
 def test_continuous_states_compiled_or_not():
     plain, compiled = (
         rq.learn(

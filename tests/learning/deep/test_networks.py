@@ -13,6 +13,8 @@ from retroq.checks import Diverged
 from retroq.learning.trainer import Trainer
 from retroq.problems.builtin import chain, garnet
 
+pytestmark = pytest.mark.slow
+
 SMALL = (16,)
 PLAIN = {"network": (), "optimiser": "sgd", "rescale": False, "smoothing": 0}
 

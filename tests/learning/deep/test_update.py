@@ -18,6 +18,8 @@ from retroq.learning.parts.replay import PICK
 from retroq.learning.parts.updates import QLearning
 from retroq.problems.spaces import Space
 
+pytestmark = pytest.mark.slow
+
 WIDTH, ACTIONS, BATCH = 3, 4, 5
 seeds = st.integers(0, 2**32)
 

@@ -37,10 +37,10 @@ def matched(policy: Any, problem: Problem, columns: Mapping[str, Any] | None = N
     elif isinstance(policy, Run):
         policy = _choices(policy, problem)
     if callable(policy) or is_action(policy):
-        return _of_function(policy, problem)
-    if not isinstance(policy, Path | Mapping):
+        chances, actions = _of_function(policy, problem)
+    elif not isinstance(policy, Path | Mapping):
         return Matched(problem, as_probabilities(policy, len(states), len(actions)))
-    if isinstance(policy, Path):
+    elif isinstance(policy, Path):
         from retroq.io.policies import read_policy
 
         chances, states, actions = read_policy(
@@ -69,8 +69,8 @@ def name_of(policy: Any) -> str:
     return "the other policy" if name.startswith("<") else name
 
 
-def _of_function(policy: Any, problem: Problem) -> Matched:
-    """Of one action, or of a function from a frame of states to their actions."""
+def _of_function(policy: Any, problem: Problem) -> tuple[Floats, Labels]:
+    """The chances of one action or of a function of a frame, and the actions that they are for."""
     states, actions = problem.states, problem.actions
     assert states is not None
     if callable(policy):
@@ -84,10 +84,7 @@ def _of_function(policy: Any, problem: Problem) -> Matched:
         codes, chosen = np.zeros(len(states), np.int64), [plain(policy)]
     actions = actions.including(chosen) if isinstance(problem, LogData) else actions
     table = np.array([*map(actions.index, chosen), -1])[codes]
-    chances = as_probabilities(table, len(states), len(actions))
-    if isinstance(problem, LogData):
-        return _on_log(problem, chances, states, actions)
-    return Matched(problem, chances)
+    return as_probabilities(table, len(states), len(actions)), actions
 
 
 def _on_log(log: LogData, chances: Floats, states: Labels, actions: Labels) -> Matched:

@@ -15,6 +15,7 @@ from retroq.evaluation.fitted_log import FOLDS, FittedLog
 from retroq.evaluation.gain import Gain, first_failure, overlap_check
 from retroq.evaluation.influences import Value
 from retroq.evaluation.off_policy import too_little
+from retroq.memo import once_each
 from retroq.problems.labels import amount
 from retroq.problems.log import LogData
 
@@ -125,10 +126,9 @@ _SEEN = (
 )
 
 
+@once_each
 def behaviour_value(data: FittedLog) -> Value:
-    if "_logged" not in vars(data):
-        vars(data)["_logged"] = lstd.evaluate(data, None)
-    return vars(data)["_logged"]
+    return lstd.evaluate(data, None)
 
 
 def interval(

@@ -11,12 +11,12 @@ from retroq.evaluation.folds import unit_sizes
 from retroq.evaluation.gain import Check
 from retroq.evaluation.propensities import propensities
 from retroq.functions.fitted_q import FittedQ, QIteration, fit_behaviour
+from retroq.functions.regression import chunks
 from retroq.functions.terms import Term, features
-from retroq.problems.columns import Column
+from retroq.memo import once_each
 from retroq.problems.log import LogData
 
 FOLDS = 3
-CHUNK = 16_384
 _MOST_FEATURES, _MOST_CELLS, _ROWS_A_FEATURE, _ONE_HOT = 120, 60_000_000, 60, 64
 
 
@@ -32,11 +32,10 @@ class FittedLog:
         self.chances = self.behaviour(log.columns).T
         self.propensities = propensities(log, self.chances)
 
-    @classmethod
-    def of(cls, log: LogData) -> "FittedLog":
-        if "_fitted" not in vars(log):
-            vars(log)["_fitted"] = cls(log)
-        return vars(log)["_fitted"]
+    @staticmethod
+    @once_each
+    def of(log: LogData) -> "FittedLog":
+        return FittedLog(log)
 
     def fit(self, rows: Bools) -> tuple[FittedQ, FittedQ]:
         """Q without interactions between columns, and with them."""
@@ -49,9 +48,6 @@ class FittedLog:
         met, rows = np.zeros(self.log.n_states, bool), self.fold == fold
         met[self.log.state[rows]] = met[self.log.next_state[rows]] = True
         return np.flatnonzero(met)
-
-    def columns_of(self, states: Ints | slice) -> list[Column]:
-        return [column.take(states) for column in self.log.columns]
 
     @cached_property
     def whole(self) -> tuple[FittedQ, FittedQ]:
@@ -74,9 +70,8 @@ class FittedLog:
         terms: list[Term] = [*dict.fromkeys([*self.whole[1].terms, *self.behaviour.odds.terms])]
         terms = terms[: max(most, 2)]
         found = np.empty((log.n_states, len(terms)), np.float32)
-        for first in range(0, log.n_states, CHUNK):
-            span = slice(first, first + CHUNK)
-            found[span] = features(terms, self.columns_of(span), np.float32).T
+        for span in chunks(log.n_states):
+            found[span] = features(terms, log.columns_of(span), np.float32).T
         return found
 
     @cached_property

@@ -6,6 +6,8 @@ import numpy as np
 
 from retroq.arrays import Bools, Floats, Ints, one_blas_thread
 from retroq.evaluation.folds import some_units
+from retroq.evaluation.propensities import varies_within_pairs
+from retroq.memo import once_each
 from retroq.problems.log import LogData
 from retroq.problems.problem import is_continuous
 
@@ -24,15 +26,10 @@ def is_tabular(log: LogData) -> bool:
     return not is_continuous(log) and (states_recur(log) or not generalises(log))
 
 
+@once_each
 def generalises(log: LogData) -> bool:
-    if "_generalises" not in vars(log):
-        vars(log)["_generalises"] = bool(log.columns) and _decide(log)
-    return vars(log)["_generalises"]
-
-
-def _decide(log: LogData) -> bool:
-    from retroq.evaluation.propensities import varies_within_pairs
-
+    if not log.columns:
+        return False
     several = len(log.columns) > 1
     if is_continuous(log) or (several and not states_recur(log) and log.n_states > _FEW_STATES):
         return True
@@ -63,9 +60,9 @@ def _predicts_better(log: LogData) -> bool:
     held, fitting = rows[units % 4 == 0], rows[units % 4 > 0]
     fitting = fitting[np.argsort(log.action[fitting], kind="stable")]
     others = np.setdiff1d(some_units(log, 10 * _ROWS)[0], held, assume_unique=True)
-    columns = [column.take(log.state[fitting]) for column in log.columns]
+    columns = log.columns_of(log.state[fitting])
     sample, ratios = Sample(columns, log.action[fitting], log.n_actions), []
-    new = [column.take(log.state[held]) for column in log.columns]
+    new = log.columns_of(log.state[held])
     for outcome, counted in _outcomes(log):
         if not (counted[held].any() and counted[fitting].any()) or np.ptp(outcome[counted]) == 0:
             continue
@@ -78,6 +75,7 @@ def _predicts_better(log: LogData) -> bool:
     return bool(ratios) and max(ratios) < 1.03 and min(ratios) < 0.995
 
 
+@once_each
 @one_blas_thread
 def is_noiseless_motion(log: LogData) -> bool:
     """Whether a few numbers move by a smooth law, and rewards follow from them, as in control.
@@ -86,12 +84,14 @@ def is_noiseless_motion(log: LogData) -> bool:
     """
     from retroq.functions.regression import Regression, Sample
 
+    if not is_continuous(log) or len(log.columns) > _FEW_DIMENSIONS:
+        return False
     rows = some_units(log, _ROWS // 5)[0]
     rows = rows[~log.terminated[rows]]
-    if not is_continuous(log) or len(log.columns) > _FEW_DIMENSIONS or len(rows) < 100:
+    if len(rows) < 100:
         return False
     rows = rows[np.argsort(log.action[rows], kind="stable")]
-    columns, actions = [column.take(log.state[rows]) for column in log.columns], log.action[rows]
+    columns, actions = log.columns_of(log.state[rows]), log.action[rows]
     sample = Sample(columns, actions, log.n_actions)
 
     def is_explained(outcome: Floats) -> bool:
@@ -118,10 +118,7 @@ def _outcomes(log: LogData) -> list[tuple[Floats, Bools]]:
 
 def _table_means(log: LogData, outcome: Floats, rows: Ints, at: Ints) -> Floats:
     """Each pair's mean, or its action's where the pair is not among `rows`."""
-    pairs, size = (
-        log.state.astype(np.int64) * log.n_actions + log.action,
-        log.n_states * log.n_actions,
-    )
+    pairs, size = log.pairs(), log.n_states * log.n_actions
     times, sums = (np.bincount(pairs[rows], x, size) for x in (None, outcome[rows]))
     by_action = [x.reshape(-1, log.n_actions).sum(axis=0) for x in (sums, times)]
     usual = (by_action[0] / np.maximum(by_action[1], 1))[log.action[at]]

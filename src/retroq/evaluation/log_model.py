@@ -62,7 +62,7 @@ class LogModel:
     @cached_property
     def pair(self) -> Ints:
         """The pair of each row."""
-        return self.log.state.astype(np.int64) * self.log.n_actions + self.log.action
+        return self.log.pairs()
 
     @cached_property
     def unit_firsts(self) -> Ints:

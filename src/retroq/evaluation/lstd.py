@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from retroq.arrays import Array, Floats, Ints
-from retroq.evaluation.fitted_log import CHUNK, FOLDS, FittedLog
+from retroq.evaluation.fitted_log import FOLDS, FittedLog
 from retroq.evaluation.influences import Value
+from retroq.functions.regression import chunks
 
 _FEWEST_ROWS = 25
 _MOST_UNSUPPORTED = 0.03
@@ -150,7 +151,7 @@ class _Equations:
 
 
 def _chunks(rows: Ints) -> Iterator[Ints]:
-    return (rows[first : first + CHUNK] for first in range(0, len(rows), CHUNK))
+    return (rows[span] for span in chunks(len(rows)))
 
 
 def _following(data: FittedLog, tables: Sequence[Array]) -> tuple[Array, Array, Floats, float]:

@@ -88,7 +88,7 @@ def profile_of(log: LogData, table: Array, function: Any = None) -> Profile:
 
 
 def _by_column(log: LogData, table: Ints, states: Ints, function: Any) -> dict[str, Any]:
-    columns, actions = [column.take(states) for column in log.columns], table[states]
+    columns, actions = log.columns_of(states), table[states]
     tree = getattr(function, "tree", None)
     leaves = [] if tree is None else _leaves(tree, columns, np.ones(len(states), bool))
     if (actions == actions[0]).all():

@@ -59,8 +59,6 @@ def varies_within_pairs(log: LogData) -> bool:
     """Whether the logged propensity shows a cause of the choices that the state leaves out."""
     if log.propensity is None:
         return False
-    pairs = np.unique(log.state.astype(np.int64) * log.n_actions + log.action, return_inverse=True)[
-        1
-    ]
+    pairs = np.unique(log.pairs(), return_inverse=True)[1]
     logs = np.log(log.propensity)
     return bool((logs - (np.bincount(pairs, logs) / np.bincount(pairs))[pairs]).std() > 0.05)

@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import expit
 
 from retroq.arrays import Bools, Floats, Ints
-from retroq.functions.regression import Form, Regression, Sample
+from retroq.functions.regression import Form, Regression, Sample, chunks
 from retroq.functions.terms import features
 from retroq.problems.columns import Column
+from retroq.problems.log import LogData
 
 MOST_ROWS = 150_000
 """A fit uses so many rows at most, drawn evenly from those that it is given."""
@@ -72,9 +73,9 @@ def evenly(rows: Ints, most: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def fit_behaviour(log: Any) -> Behaviour:
+def fit_behaviour(log: LogData) -> Behaviour:
     rows, n_actions = evenly(np.arange(len(log)), MOST_ROWS // 2), log.n_actions
-    sample = Sample([c.take(log.state[rows]) for c in log.columns], np.zeros(len(rows), int), 1)
+    sample = Sample(log.columns_of(log.state[rows]), np.zeros(len(rows), int), 1)
     forms = [
         Regression(sample, np.ones(len(rows)), logistic=True).fit(1.0 * (log.action[rows] == a))
         for a in range(1 if n_actions == 2 else n_actions)
@@ -91,11 +92,11 @@ def fit_behaviour(log: Any) -> Behaviour:
 class QIteration:
     """Fits Q to some rows of a log. `weights` has one for each row of the whole log."""
 
-    def __init__(self, log: Any, rows: Ints, weights: Floats, behaviour: Behaviour) -> None:
+    def __init__(self, log: LogData, rows: Ints, weights: Floats, behaviour: Behaviour) -> None:
         rows = evenly(rows, MOST_ROWS)
         rows = rows[np.argsort(log.action[rows], kind="stable")]
         self.log, self.rows, self.behaviour = log, rows, behaviour
-        columns = [column.take(log.state[rows]) for column in log.columns]
+        columns = log.columns_of(log.state[rows])
         self.sample = sample = Sample(columns, log.action[rows], log.n_actions)
         self.ended, weights = log.terminated[rows], weights[rows]
         self.goes_on = log.gamma > 0 and not self.ended.all()
@@ -106,7 +107,7 @@ class QIteration:
 
     @cached_property
     def _after(self) -> list[Column]:
-        return [column.take(self.log.next_state[self.rows]) for column in self.log.columns]
+        return self.log.columns_of(self.log.next_state[self.rows])
 
     @cached_property
     def _barred(self) -> Floats:
@@ -118,7 +119,9 @@ class QIteration:
         reward = self._reward.fit(self.log.reward[self.rows], interactions)
         if not self.goes_on:
             return FittedQ(reward, None, None, gamma)
-        ending = self._ending.fit(1.0 * self.ended, interactions) if self.ended.any() else None
+        ending = (
+            self._ending.fit(self.ended.astype(float), interactions) if self.ended.any() else None
+        )
         paid = reward(self._after) + self._barred
         discounts = np.broadcast_to(_discounts(ending, gamma, self._after), paid.shape)
         if self._last is None:  # A first guess: as if each state were followed by an average one.
@@ -147,7 +150,7 @@ class QIteration:
             policy, discount = best, discounts[best, index]
             known = (paid[best, index] - (1 - discount) * fit.centre) / fit.unit
             cross, moment = np.zeros_like(fit.inverse), np.zeros(len(fit.inverse))
-            for rows in fit.chunks():
+            for rows in chunks(len(self.rows)):
                 now = (
                     fit.design(fit.centred[:, rows], self.sample.actions[rows]) * fit.weights[rows]
                 )

@@ -39,12 +39,12 @@ class Form:
     def __call__(self, columns: Sequence[Column]) -> Floats:
         """(actions, states)."""
         found = np.empty((len(self.weights), len(columns[0].values)))
-        for span in _chunks(found.shape[1]):
+        for span in chunks(found.shape[1]):
             found[:, span] = self.weights @ features(self.terms, [c.take(span) for c in columns])
         return found
 
 
-def _chunks(rows: int) -> Iterator[slice]:
+def chunks(rows: int) -> Iterator[slice]:
     return (slice(first, first + _CHUNK) for first in range(0, rows, _CHUNK))
 
 
@@ -151,9 +151,6 @@ class Regression:
         own = np.flatnonzero(self._action_of != SHARED)
         found[own] *= self._action_of[own, None] == actions
         return found
-
-    def chunks(self) -> Iterator[slice]:
-        return _chunks(len(self.weights))
 
     @property
     def _every_action(self) -> range:

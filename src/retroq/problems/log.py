@@ -75,6 +75,16 @@ class LogData:
             self.first if self.has_episodes and not self.is_one_step else np.ones(len(self), bool)
         )
 
+    def pairs(self) -> Ints:
+        """Each row's state and action as one index, in a new array."""
+        pairs = self.state.astype(np.int64)
+        pairs *= self.n_actions
+        pairs += self.action
+        return pairs
+
+    def columns_of(self, states: Ints | slice) -> list[Column]:
+        return [column.take(states) for column in self.columns]
+
     def counts(self, rows: Bools | None = None) -> Counts:
         """The counts of all rows, or of those chosen. A log rules no action out.
 
@@ -129,9 +139,7 @@ class LogData:
     @cached_property
     def _by_outcome(self) -> tuple[Ints, Ints]:
         """The rows in the order of their outcomes, and each one's outcome, for all counts."""
-        keys = self.state.astype(np.int64)
-        keys *= self.n_actions
-        keys += self.action
+        keys = self.pairs()
         keys *= self.n_states + 1
         keys += np.where(self.terminated, self.n_states, self.next_state)
         return sort_stably(keys)

@@ -55,7 +55,7 @@ class ColumnLearner(Learner):
         log = self.problem
         data = self.data = FittedLog.of(log)
         if too_little(log):
-            (name, chosen), *_ = self._candidates(None).items()
+            chosen, *_ = self._candidates(None).values()
             return self._learned(chosen), {"table": self._table(chosen, slice(None))}
         with ThreadPool(2 if len(log) < _SIDE_BY_SIDE else 1) as pool:
             whole, *parts = pool.map(self._candidates, [None, *range(FOLDS)], 1)
@@ -104,7 +104,9 @@ class ColumnLearner(Learner):
 
     def _tree(self, q: FittedQ, rows: Bools, depth: int) -> Any:
         data = self.data
-        columns = data.columns_of(self.problem.state[evenly(np.flatnonzero(rows), _TREE_ROWS)])
+        columns = self.problem.columns_of(
+            self.problem.state[evenly(np.flatnonzero(rows), _TREE_ROWS)]
+        )
         values, supported = q(columns), data.behaviour.supports(columns)
         used = {factor.column for term in q.terms for factor in term}
         if not supported.all():  # An action that the log seldom took there counts as a clear loss.
@@ -115,7 +117,7 @@ class ColumnLearner(Learner):
 
     def _table(self, candidate: Candidate, states: Ints | slice) -> Ints:
         if isinstance(candidate, ColumnPolicy):
-            return candidate.choose(self.data.columns_of(states))
+            return candidate.choose(self.problem.columns_of(states))
         assert candidate.policy is not None
         own = candidate.policy[states]
         return np.where(own < 0, self.data.chances[states].argmax(axis=1), own)
